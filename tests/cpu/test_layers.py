@@ -16,6 +16,7 @@ from remx.backends.cpu.language import module_for
 from remx.compiler import Program
 from remx.core.alignment import PathSums
 from remx.core.composite import expand
+from remx.core.composites.sampling import BinWeights, RotatedBins
 from remx.core.reductions import ArgSort
 from remx.core.regions import RegionPool
 from remx.core.selection import FirstInOrder
@@ -201,6 +202,42 @@ def test_regions(kind, channels, any_isa):
     assert {"RegionPoolKernel", "RegionPoolGradientKernel"} <= set(names)
 
 
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("result", ["int32", "int64", "uint64"])
+def test_floats_saturate_as_they_become_integers(source, result, any_isa):
+    limits = np.iinfo(result)
+    x = np.array([0.9, -0.9, -7.5, 2**31, -(2**31), 2**31 - 128, 2**63, -(2**63), 2**64, 1e30, -1e30], source)
+    expected = [min(max(int(number), limits.min), limits.max) for number in x] + [limits.max, limits.min, 0]
+    x = np.append(x, np.array([np.inf, -np.inf, np.nan], source))
+    assert Steps(traced(lambda x: core.cast(x, np.dtype(result)), [x])).run_guarded([x])[0].tolist() == expected
+
+
+@pytest.mark.parametrize("samples", [-1, 3])
+def test_bin_weights(samples, any_isa):
+    starts, lengths = np.random.default_rng(2).uniform([[-9], [0]], [[15], [40]], (2, 70)).astype(np.float32)
+    starts[:3], lengths[:3] = [2, np.nan, -500.25], [0, 3, 1000]
+    function = BinWeights(4, samples, 13).apply
+    assert "BinWeightsKernel" in check(function, [starts, lengths], 1e-4)
+
+
+def turned_regions(samples):
+    return lambda x, regions: RotatedBins((3, 2), samples)(x, core.clip(core.iota(regions.shape[0]), 0, 1), regions)
+
+
+@pytest.mark.parametrize(("samples", "channels"), [(-1, 70), (-1, 1), (2, 5), (5, 5)])
+def test_rotated_bins(samples, channels, any_isa):
+    regions = np.random.default_rng(3).uniform([-6, -6, 1, 1, -7], [14, 18, 50, 50, 7], (12, 5)).astype(np.float32)
+    assert "RotatedBinsKernel" in check(turned_regions(samples), [*normal((2, 11, 7, channels)), regions])
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, -np.inf, 1e30, -1e12, 1e8, 0])
+def test_wild_rotated_regions_stay_in_their_images(wild):
+    arrays = [np.ones((2, 11, 7, 3), np.float32), np.where(np.eye(5), wild, 4).astype(np.float32)]
+    for in_front in (False, True):
+        (y,) = Steps(traced(turned_regions(-1), arrays)).run_guarded(arrays, in_front)
+        assert not (np.abs(y - 0.5) > 0.501).any()
+
+
 def test_bins_outside_the_images_touch_nothing_there():
     x, sources, rows, columns = region_inputs("max", 5)
     wild, function = [x, sources * 2, rows * 9 - 40, columns * 9 - 30], pooled_with_gradient(RegionPool("max"))
@@ -318,6 +355,7 @@ ON_NEON = {
     "attention": lambda: (masked, normal(*ATTENTION["masked"][1])),
     "pooling": lambda: (pooled_with_gradient(POOL), normal((2, 6, 5, 23))),
     "regions": lambda: (pooled_with_gradient(RegionPool("sum")), region_inputs("sum", 23)),
+    "bin weights": lambda: (BinWeights(3, -1, 9).apply, [np.abs(x) * 5 for x in normal(7, 7)]),
     "loops": lambda: (loops, [*normal((19, 37), 37), np.array([3, 40, -2, 3, 7])]),
     "products": lambda: (products, normal((150, 301), (70, 301), (2, 30, 29, 45), (61, 45, 3, 3), (45, 1, 3, 3))),
 }

@@ -10,6 +10,7 @@ from remx.core.composites.convolution import Convolution, ConvolutionTranspose, 
 from remx.core.composites.normalization import Softmax
 from remx.core.composites.pooling import Pool, PoolGradient
 from remx.core.composites.recurrence import Recurrence, Sweep, SweepGradient
+from remx.core.composites.sampling import BinWeights, RotatedBins
 from remx.core.differentiation import WithGradient
 from remx.core.elementwise import Cast, Elementwise
 from remx.core.movement import Broadcast, Reshape
@@ -60,6 +61,8 @@ def _cost(node: Node) -> int:
         elements += regions * (4 * rows * columns * channels + calls * _CALL)
     elif isinstance(primitive.forward if isinstance(primitive, Backward) else primitive, BinAverage):
         elements = 16 * elements + 96 * _CALL
+    elif isinstance(primitive, BinWeights | RotatedBins):
+        elements = _THRESHOLD
     elif isinstance(primitive, PathSums):
         elements = 32 * y.size + 4 * _CALL * y.shape[0]
     elif isinstance(primitive, PoolGradient):

@@ -1,18 +1,16 @@
 """Pooling over regions of interest. A region is a row ``(image, left, top, right, bottom)`` of `rois`."""
 
-from functools import partial
-
 import numpy as np
 
 from remx import core
 from remx.core import Buffer, Shape, Spec, Tensor
 from remx.core.composites.bins import BinAverage
+from remx.core.composites.sampling import BinWeights, RotatedBins, sample_to_edges
 from remx.core.regions import RegionPool
 from remx.errors import BoundsError, ParameterError, ShapeError
 from remx.ops.convolution import channels_last, restore_layout
 from remx.ops.registry import operator
 from remx.ops.resizing import check_images
-from remx.ops.warping import sample_to_edges
 
 
 def _checked_regions(data: Tensor, rois: Tensor, size: Shape, columns: int = 5) -> Tensor:
@@ -35,35 +33,6 @@ def _sources(rois: Tensor, count: int) -> Tensor:
     return core.host_call("check_regions", checked, [rois[:, 0]], Spec(rois.shape[:1], core.int64))
 
 
-def _bin_weights(start: Buffer, length: Buffer, bins: int, samples: int, extent: int) -> Buffer:
-    """What each pixel of an axis adds to each bin of each region, as the average of evenly spaced samples."""
-    width = (length / bins)[:, None, None]
-    count = np.maximum(np.ceil(width), 1) if samples <= 0 else np.full_like(width, samples)
-    origin = start[:, None, None] + np.arange(bins, dtype=width.dtype)[:, None] * width
-    # However large a region is, only so many of its samples can fall on the image.
-    considered = samples if samples > 0 else int(min(np.nanmax(count, initial=1), 2 * extent + 8))
-    skipped = np.clip(np.floor((-2 - origin) * count / np.maximum(width, 1)), 0, count - considered).clip(0)
-    sample = skipped + np.arange(considered, dtype=width.dtype)
-    position = origin + (sample + 0.5) * width / count
-    counts = (sample < count) & (position >= -1) & (position <= extent)
-    position = np.where(counts, position, 0).clip(0, extent - 1)
-    below, share = position.astype(np.int64), np.where(counts, 1 / count, 0)
-    slots = np.arange(len(start) * bins).reshape(-1, bins, 1) * (extent + 1) + below
-    size, above = len(start) * bins * (extent + 1), (position - below) * share
-    weights = np.bincount(slots.ravel(), (share - above).ravel(), size) + np.bincount(
-        slots.ravel() + 1, above.ravel(), size
-    )
-    return weights.reshape(-1, bins, extent + 1)[..., :extent].astype(width.dtype)
-
-
-def _reach(weights: Buffer) -> Buffer:
-    """The first pixel that has a weight in each bin, and the one after the last."""
-    used = weights != 0
-    edges = np.stack([used.argmax(-1), used.shape[-1] - used[..., ::-1].argmax(-1)], -1)
-    reach: Buffer = edges * used.any(-1)[..., None]
-    return reach
-
-
 @core.idiom
 def align_regions(images: Tensor, rois: Tensor, size: Shape, scale: float, samples: int, aligned: bool) -> Tensor:
     """Average bilinear samples in each bin of each region of channels-last images.
@@ -71,17 +40,13 @@ def align_regions(images: Tensor, rois: Tensor, size: Shape, scale: float, sampl
     Sampling is separable, so a bin weighs each of its pixels once, however many samples it takes.
     """
     wide = core.cast(images, core.widened(images.dtype))
-    rois, axes = core.cast(rois, wide.dtype), list(zip((1, 0), size, images.shape[1:3], strict=True))
-
-    def weigh(rois: Buffer) -> list[Buffer]:
-        corners = rois[:, 1:] * scale - 0.5 * aligned
-        lengths = np.maximum(corners[:, 2:] - corners[:, :2], 0 if aligned else 1)
-        weights = [_bin_weights(corners[:, i], lengths[:, i], bins, samples, extent) for i, bins, extent in axes]
-        return [*map(_reach, weights), *weights]
-
-    edges = [Spec((rois.shape[0], bins, 2), core.int64) for bins in size]
-    weights = [Spec((rois.shape[0], bins, extent), wide.dtype) for _, bins, extent in axes]
-    bins = core.HostCall("weigh_regions", weigh, (*edges, *weights)).apply(rois)
+    corners = core.cast(rois[:, 1:], wide.dtype) * scale - 0.5 * aligned
+    lengths = core.maximum(corners[:, 2:] - corners[:, :2], 0 if aligned else 1)
+    (rows, down), (columns, across) = (
+        BinWeights(bins, samples, extent).apply(corners[:, i], lengths[:, i])
+        for i, bins, extent in zip((1, 0), size, images.shape[1:3], strict=True)
+    )
+    bins = rows, columns, down, across
     return core.cast(RegionPool("sum")(wide, _sources(rois, images.shape[0]), *bins), images.dtype)
 
 
@@ -112,22 +77,6 @@ def roi_align(
     return core.reshape(own, (*own.shape[:2], *pooled_size))
 
 
-def _rotated_samples(images: Tensor, rois: Tensor, size: Shape, samples: Shape) -> Tensor:
-    """Average `samples` per bin of regions ``(image, centre x, centre y, width, height, angle in radians)``."""
-    image, centre_x, centre_y, width, height, angle = (rois[:, column, None, None] for column in range(6))
-    rows, columns = size[0] * samples[0], size[1] * samples[1]
-    down = height * ((core.iota(rows, rois.dtype)[:, None] + 0.5) / rows - 0.5)
-    across = width * ((core.iota(columns, rois.dtype) + 0.5) / columns - 0.5)
-    x = centre_x + across * core.cos(angle) + down * core.sin(angle)
-    y = centre_y + down * core.cos(angle) - across * core.sin(angle)
-    values = sample_to_edges(
-        images, image, y, x, (y >= -1) & (y <= images.shape[1]) & (x >= -1) & (x <= images.shape[2])
-    )
-    return core.reduce_mean(
-        core.reshape(values, (-1, size[0], samples[0], size[1], samples[1], images.shape[3])), (2, 4)
-    )
-
-
 @operator("_contrib_RROIAlign")
 def rotated_roi_align(
     data: Tensor, rois: Tensor, *, pooled_size: Shape, spatial_scale: float, sampling_ratio: int = -1
@@ -136,21 +85,8 @@ def rotated_roi_align(
     rois = _checked_regions(data, rois, pooled_size, 6)
     rois = rois * core.constant([1, *[spatial_scale] * 4, np.pi / 180], rois.dtype)
     rois = core.overlay(rois, np.s_[:, 3:5], core.maximum(rois[:, 3:5], 1))
-    images = channels_last(data)
-    if sampling_ratio > 0:
-        return restore_layout(_rotated_samples(images, rois, pooled_size, (sampling_ratio,) * 2))
-    pooled = Spec((rois.shape[0], *pooled_size, data.shape[1]), data.dtype)
-
-    def by_sample_count(x: Buffer, rois: Buffer) -> Buffer:
-        y, counts = np.zeros(*pooled), np.ceil(rois[:, [4, 3]] / np.array(pooled_size, rois.dtype)).astype(int)
-        for count in np.unique(counts, axis=0).tolist():
-            alike = (counts == count).all(1)
-            sampler = partial(_rotated_samples, size=pooled_size, samples=tuple(count))
-            graph = core.trace(sampler, [images.spec, Spec(rois[alike].shape, rois.dtype)])
-            y[alike] = core.Evaluator(graph)(x, rois[alike])[0]
-        return y
-
-    return restore_layout(core.host_call("rotated_roi_align", by_sample_count, [images, rois], pooled))
+    sources = core.cast(rois[:, 0], core.int64)
+    return restore_layout(RotatedBins(pooled_size, sampling_ratio)(channels_last(data), sources, rois[:, 1:]))
 
 
 def _bin_edges(start: Tensor, length: Tensor, bins: int, extent: int, whole_start: bool = False) -> Tensor:

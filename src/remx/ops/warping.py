@@ -8,6 +8,7 @@ import numpy as np
 
 from remx import core
 from remx.core import Shape, Tensor
+from remx.core.composites.sampling import sample_bilinearly, sample_to_edges
 from remx.errors import ParameterError, ShapeError
 from remx.ops.convolution import (
     WITH_BIAS,
@@ -19,32 +20,6 @@ from remx.ops.convolution import (
 )
 from remx.ops.registry import Parameters, operator
 from remx.ops.resizing import check_images
-
-
-def _neighbours(position: Tensor, extent: int) -> list[tuple[Tensor, Tensor]]:
-    """The index and the weight of the pixel on each side of a position. One outside the image has no weight."""
-    below = core.floor(position)
-    pairs = []
-    for index, weight in ((below, 1 - (position - below)), (below + 1, position - below)):
-        inside = (index >= 0) & (index < extent)
-        pairs.append((core.cast(core.select(inside, index, 0), core.int64), core.select(inside, weight, 0)))
-    return pairs
-
-
-def sample_bilinearly(images: Tensor, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    """Read channels-last images, surrounded by zeros, between their pixels. The three coordinates broadcast."""
-    corners = product(_neighbours(y, images.shape[1]), _neighbours(x, images.shape[2]))
-    terms = [
-        core.gather(images, [image, row, column]) * core.cast(down * across, images.dtype)[..., None]
-        for (row, down), (column, across) in corners
-    ]
-    return sum(terms[1:], terms[0])
-
-
-def sample_to_edges(images: Tensor, image: Tensor, y: Tensor, x: Tensor, counts: Tensor) -> Tensor:
-    """Like `sample_bilinearly`, but read the nearest edge outside the images, and zero wherever `counts` is false."""
-    y, x = core.clip(y, 0, images.shape[1] - 1), core.clip(x, 0, images.shape[2] - 1)
-    return core.select(counts[..., None], sample_bilinearly(images, image, y, x), 0)
 
 
 @operator("BilinearSampler")

@@ -113,6 +113,12 @@ def _own_channels(first: Value, channels: Value) -> Iterator[tuple[Value, Value 
     return vector_loop(first, minimum(first + GRADIENT_CHANNELS, channels), target().lanes)
 
 
+def clear(x: Pointer, count: Value) -> None:
+    """Zero some consecutive floats."""
+    for i, mask in vector_loop(0, count, target().lanes):
+        (x + i).store(constant(0, float32.vector(target().lanes)), mask)
+
+
 def clear_channels(dx: Pointer, pixels: Value, first: Value, channels: Value) -> None:
     """Zero a task's channels, from `first` on."""
     for pixel in loop(pixels):

@@ -6,7 +6,14 @@ from typing import Literal, NamedTuple
 
 from remx import core
 from remx.backends.cpu.kernels.indexing import in_range
-from remx.backends.cpu.kernels.pooling import GRADIENT_CHANNELS, Pixels, clear_channels, pool_window, spread_over_window
+from remx.backends.cpu.kernels.pooling import (
+    GRADIENT_CHANNELS,
+    Pixels,
+    clear,
+    clear_channels,
+    pool_window,
+    spread_over_window,
+)
 from remx.backends.cpu.language import (
     Bytes,
     Floats,
@@ -14,7 +21,6 @@ from remx.backends.cpu.language import (
     Ints,
     Value,
     Variable,
-    constant,
     first_lanes,
     float32,
     loop,
@@ -22,8 +28,6 @@ from remx.backends.cpu.language import (
     minimum,
     reduce_lanes,
     select,
-    target,
-    vector_loop,
 )
 from remx.backends.cpu.native import Native, Target, View, selects
 from remx.backends.cpu.steps import Argument, Kernel, Step
@@ -187,10 +191,9 @@ class BinAverageGradientKernel(Kernel):
     """Regions overlap, so a task takes them all, for one output."""
 
     def body(self, output: Int, scratch: Bytes, dx: _Maps) -> None:
-        size, lanes = dx.planes * dx.rows.extent * dx.columns.extent, target().lanes
+        size = dx.planes * dx.rows.extent * dx.columns.extent
         for image in loop(dx.images):
-            for i, tail in vector_loop(0, size, lanes):
-                (dx.maps + (image * dx.outputs + output) * size + i).store(constant(0, float32.vector(lanes)), tail)
+            clear(dx.maps + (image * dx.outputs + output) * size, size)
         for region in loop(dx.regions):
             for average, area, pixels in dx.bins(region, output):
                 share = average[0] / area

@@ -110,6 +110,11 @@ class Value:
             return self != 0
         if source.kind == "f" and result.kind != "f":
             name = "fptosi" if result.kind == "i" else "fptoui"
+            if source.lanes > 1 and source.bits >= 32:  # on x86, LLVM's saturating form takes the lanes one by one
+                limit = 1 << (result.bits - (result.kind == "i"))
+                low = -limit if result.kind == "i" else 0
+                held = maximum(select(self == self, self, 0), float(low))
+                return select(self >= float(limit), limit - 1, Value.of(result, f"{name} {held} to {result}"))
             return intrinsic(f"llvm.{name}.sat.{result.mangled}.{source.mangled}", result, self)
         if source.kind != "f" and result.kind == "f":
             opcode = "sitofp" if source.kind == "i" else "uitofp"
