@@ -45,7 +45,7 @@ class Steps:
             self.placement = Program(graph, Options(**options)).plan({}, {})
         self.outputs, self.steps = graph.outputs, []
         for node, inputs, outputs, _ in self.placement.actions:
-            self.steps += node.primitive.steps(inputs, outputs) if node else copy_steps(inputs[0], outputs[0])
+            self.steps += copy_steps(inputs[0], outputs[0]) if node is None else node.primitive.steps(inputs, outputs)
         self.names = [type(step.kernel).__name__ for step in self.steps]
 
     def regions(self, arrays):

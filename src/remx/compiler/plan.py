@@ -107,7 +107,7 @@ class Plan:
 
         def entries_of(action: Action) -> Sequence[Step | SideBySide]:
             inputs, outputs = self._resolved(action.inputs), self._resolved(action.outputs)
-            primitive = action.node.primitive if action.node else None
+            primitive = None if action.node is None else action.node.primitive
             assert primitive is None or isinstance(primitive, Native)
             own = primitive.steps(inputs, outputs) if primitive else copy_steps(inputs[0], outputs[0])
             for entry in own:

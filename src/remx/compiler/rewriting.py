@@ -1,6 +1,7 @@
 """What the passes share: rewriting to a fixed point, and knowing which tensors never change."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from remx.core import Graph, HostCall, Tensor
 from remx.core.composite import rewrite_region
@@ -14,15 +15,15 @@ _LARGEST_FOLDED = 1 << 16
 
 def settle(rule: Rewrite, settled: set[Tensor]) -> Rewrite:
     """Extend `rule` to the nodes that it makes itself. `settled` collects the tensors that it has left alone."""
+    return partial(_settle, rule, settled)
 
-    def visit(node: Node) -> Tensor | Sequence[Tensor] | None:
-        result = rule(node)
-        if result is None:
-            settled.update(node.outputs)
-            return None
-        return rewrite_region(result, settled, visit)
 
-    return visit
+def _settle(rule: Rewrite, settled: set[Tensor], node: Node) -> Tensor | Sequence[Tensor] | None:
+    result = rule(node)
+    if result is None:
+        settled.update(node.outputs)
+        return None
+    return rewrite_region(result, settled, settle(rule, settled))
 
 
 def rewrite_fully(graph: Graph, rule: Rewrite) -> Graph:

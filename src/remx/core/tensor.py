@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from math import prod
+from types import NoneType
 from typing import Any, ClassVar, NamedTuple, TypeAlias
+from weakref import ref
 
 import numpy as np
 
-from remx import core
+from remx import core, system
 from remx.core.dtypes import DType
 from remx.core.shapes import Shape
 
@@ -19,6 +21,7 @@ Buffer: TypeAlias = np.ndarray[Any, Any]
 """The values of a tensor: a NumPy array, or an array of another library that NumPy's functions dispatch to."""
 
 _label: ContextVar[str] = ContextVar("label", default="")
+_lock = system.lock_per_process()
 
 
 class Spec(NamedTuple):
@@ -52,35 +55,11 @@ class Primitive:
         return None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return Node(self, inputs).outputs[0]
+        return Node(self, inputs)
 
     def apply(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Add a node and return all of its outputs."""
         return Node(self, inputs).outputs
-
-
-class Node:
-    """A primitive applied to tensors."""
-
-    __slots__ = ("inputs", "label", "outputs", "primitive", "several")
-    __match_args__ = ("primitive", "inputs")
-
-    def __init__(self, primitive: Primitive, inputs: tuple[Tensor, ...], like: Node | None = None) -> None:
-        """`like` is a node with the same primitive and input specs, which spares inferring them again."""
-        self.primitive = primitive
-        self.inputs = inputs
-        self.label: str = like.label if like else _label.get()
-        specs: Sequence[Spec | Tensor]
-        if like:
-            specs, several = like.outputs, like.several
-        else:
-            inferred = primitive.infer(*inputs)
-            specs, several = (inferred, True) if isinstance(inferred, list) else ((inferred,), False)
-        self.several: bool = several
-        self.outputs: tuple[Tensor, ...] = tuple([Tensor(self, spec.shape, spec.dtype) for spec in specs])
-
-    def __repr__(self) -> str:
-        return f"{self.primitive}{list(self.inputs)}"
 
 
 @contextmanager
@@ -99,14 +78,13 @@ class Tensor:
     ``==`` is identity, so that tensors can be keys; `core.equal` compares values.
     """
 
-    __slots__ = ("dtype", "node", "shape")
+    __slots__ = ("dtype", "shape")
     __match_args__ = ("node",)
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operators
 
-    def __init__(self, node: Node, shape: Shape, dtype: DType) -> None:
-        self.node = node
-        self.shape = shape
-        self.dtype = dtype
+    shape: Shape
+    dtype: DType
+    node: Node
 
     @property
     def ndim(self) -> int:
@@ -191,6 +169,73 @@ class Tensor:
 
     def __xor__(self, other: Operand) -> Tensor:
         return core.bitwise_xor(self, other)
+
+
+class Node(Tensor):
+    """A primitive applied to tensors. It is its own first output, and holds the later ones weakly.
+
+    So a graph has no cycle of references, and what a pass leaves behind is freed at once, with its constants.
+    """
+
+    __slots__ = ("_later", "inputs", "label", "primitive", "several")
+    __match_args__ = ("primitive", "inputs")
+
+    def __init__(self, primitive: Primitive, inputs: tuple[Tensor, ...], like: Node | None = None) -> None:
+        """`like` is a node with the same primitive and input specs, which spares inferring them again."""
+        self.primitive = primitive
+        self.inputs = inputs
+        if like is not None:
+            self.label: str = like.label
+            self.several: bool = like.several
+            self.shape, self.dtype = like.shape, like.dtype
+            self._later: Sequence[_Place] | None = like._later and [_Place(place.spec) for place in like._later]
+            return
+        self.label = _label.get()
+        inferred = primitive.infer(*inputs)
+        if not isinstance(inferred, list):
+            self.several, self._later = False, ()
+            self.shape, self.dtype = inferred
+        elif inferred:
+            self.several, self._later = True, [_Place(spec) for spec in inferred[1:]] or ()
+            self.shape, self.dtype = inferred[0]
+        else:
+            self.several, self._later = True, None
+
+    @property
+    def node(self) -> Node:  # type: ignore[override]
+        return self
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """The node itself and then any others, or none at all."""
+        if self._later:
+            return self, *[place.output_of(self) for place in self._later]
+        return () if self._later is None else (self,)
+
+
+class _LaterOutput(Tensor):
+    __slots__ = ("__weakref__", "node")
+
+    def __init__(self, node: Node, spec: Spec) -> None:
+        self.node = node
+        self.shape, self.dtype = spec
+
+
+class _Place:
+    """Stands for a later output. That is made anew only when nothing holds the last one, so nothing can tell."""
+
+    __slots__ = ("_output", "spec")
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._output: Callable[[], Tensor | None] = NoneType
+
+    def output_of(self, node: Node) -> Tensor:
+        if (tensor := self._output()) is None:
+            with _lock():
+                if (tensor := self._output()) is None:
+                    self._output = ref(tensor := _LaterOutput(node, self.spec))
+        return tensor
 
 
 Operand: TypeAlias = Tensor | float
