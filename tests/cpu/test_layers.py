@@ -16,7 +16,7 @@ from remx.backends.cpu.language import module_for
 from remx.compiler import Program
 from remx.core.alignment import PathSums
 from remx.core.composite import expand
-from remx.core.composites.sampling import BinWeights, RotatedBins
+from remx.core.composites.sampling import BinWeights, Blend, RotatedBins
 from remx.core.reductions import ArgSort
 from remx.core.regions import RegionPool
 from remx.core.selection import FirstInOrder
@@ -218,6 +218,35 @@ def test_bin_weights(samples, any_isa):
     starts[:3], lengths[:3] = [2, np.nan, -500.25], [0, 3, 1000]
     function = BinWeights(4, samples, 13).apply
     assert "BinWeightsKernel" in check(function, [starts, lengths], 1e-4)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((9, 37), 0), ((700, 9), 1), ((3, 9, 2, 5), 1), ((9, 1), 0)])
+@pytest.mark.parametrize("positions", [(4, 1, 300), (2, 21)])
+def test_blends(shape, axis, positions, any_isa):
+    def blend(x, index, weights):
+        y = Blend(axis)(x, core.clip(index, 0, 8), weights)
+        return [y, *core.gradients([y], [y + 1], [x, weights])]
+
+    x, weights = normal(shape, positions)
+    names = check(blend, [x, np.random.default_rng(4).integers(-1, 10, positions), weights])
+    assert {"BlendKernel", "BlendSourceGradientKernel", "BlendWeightGradientKernel"} <= set(names)
+
+
+@pytest.mark.parametrize("channels", [1, 19])
+@pytest.mark.parametrize("batch", [1, 90])
+def test_folds(batch, channels, any_isa):
+    window = core.Window((3, 2), (2, 1), (1, 3), ((1, 2), (0, 1)))
+    (windows,) = normal((batch, 6, *window.positions((9, 8)), channels))
+    check(lambda x: core.fold(core.move_axis(x, 1, -2), window, (9, 8)), [windows])
+
+
+def test_large_quotients_are_exact(any_isa):
+    a = np.array([2**53 - 1, 7, -(2**53) - 1, 2**63 - 1, -(2**63), 3 * 2**51 - 1, *[2**53 - 1] * 40])
+    b = np.array([3, 2**62, 1, 3, 7, 3, *(2**26 + np.arange(40))])
+    (quotients,) = Steps(traced(core.divide, [a, b])).run_guarded([a, b])
+    assert quotients.tolist() == [
+        abs(x) // y * (1 if x > 0 else -1) for x, y in zip(a.tolist(), b.tolist(), strict=True)
+    ]
 
 
 def turned_regions(samples):

@@ -1,5 +1,6 @@
 """Whether a graph is worth compiling. That depends on the graph alone, so a call always takes the same path."""
 
+from itertools import accumulate
 from math import prod
 
 from remx.core import Graph, HostCall
@@ -10,14 +11,14 @@ from remx.core.composites.convolution import Convolution, ConvolutionTranspose, 
 from remx.core.composites.normalization import Softmax
 from remx.core.composites.pooling import Pool, PoolGradient
 from remx.core.composites.recurrence import Recurrence, Sweep, SweepGradient
-from remx.core.composites.sampling import BinWeights, RotatedBins
+from remx.core.composites.sampling import BinWeights, Blend, RotatedBins
 from remx.core.differentiation import WithGradient
 from remx.core.elementwise import Cast, Elementwise
 from remx.core.movement import Broadcast, Reshape
-from remx.core.products import MatMul
+from remx.core.products import Fold, MatMul, Unfold
 from remx.core.reductions import Reduce
 from remx.core.regions import RegionPool, RegionPoolGradient
-from remx.core.sources import Constant
+from remx.core.sources import Constant, Input, known_value
 from remx.core.tensor import Node
 
 _THRESHOLD = 1 << 18
@@ -29,12 +30,9 @@ _FUSIBLE = (Elementwise, Cast, Reduce, Softmax, Reshape, Broadcast, Constant, Wi
 
 def is_worth_compiling(graph: Graph) -> bool:
     """Say whether NumPy would take long enough to repay generating kernels."""
-    total = 0
-    for node in graph.nodes:
-        total += _cost(node)
-        if total >= _THRESHOLD:
-            return True
-    return False
+    # An output that is only an input in another shape has to be copied.
+    total = sum([y.size for y in graph.outputs if isinstance(y.node.primitive, Reshape | Input)])
+    return any(sum_ >= _THRESHOLD for sum_ in accumulate(map(_cost, graph.nodes), initial=total))
 
 
 def is_worth_joining(graph: Graph) -> bool:
@@ -50,6 +48,7 @@ def _cost(node: Node) -> int:
     if isinstance(primitive, Reshape | HostCall) or not node.inputs:
         return 0
     elements = y.size if primitive.aliases else max([y.size, *[x.size for x in node.inputs]])
+    whole = primitive.forward if isinstance(primitive, Backward) else primitive
     if isinstance(primitive, MatMul):
         elements += y.size * node.inputs[0].shape[-1] // _PRODUCTS_PER_ELEMENT
     elif isinstance(primitive, Convolution | ConvolutionTranspose | ConvolutionWeightGradient | Pool):
@@ -59,10 +58,16 @@ def _cost(node: Node) -> int:
         regions, rows, columns, channels = (node.inputs[0] if backward else y).shape
         calls = 8 if primitive.kind == "sum" else 8 * rows * columns if backward else 3 * (rows + columns)
         elements += regions * (4 * rows * columns * channels + calls * _CALL)
-    elif isinstance(primitive.forward if isinstance(primitive, Backward) else primitive, BinAverage):
+    elif isinstance(whole, BinAverage):
         elements = 16 * elements + 96 * _CALL
     elif isinstance(primitive, BinWeights | RotatedBins):
         elements = _THRESHOLD
+    elif isinstance(whole, Blend):
+        index, blended = node.inputs[1], y if whole is primitive else node.inputs[-1]
+        # Finding the neighbours of positions takes dozens of calls, which cost more than their number tells.
+        elements = 16 * blended.size * index.shape[0] + (8 * _CALL if known_value(index) is not None else _THRESHOLD)
+    elif isinstance(primitive, Unfold | Fold):
+        elements *= 4
     elif isinstance(primitive, PathSums):
         elements = 32 * y.size + 4 * _CALL * y.shape[0]
     elif isinstance(primitive, PoolGradient):

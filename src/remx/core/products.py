@@ -1,6 +1,7 @@
 """The matrix product, and the sliding windows that turn a convolution into one."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -14,6 +15,9 @@ from remx.core.reductions import sum_to
 from remx.core.shapes import Shape, broadcast_shapes
 from remx.core.tensor import Buffer, Primitive, Spec, Tensor
 from remx.errors import DTypeError, ShapeError
+
+_MOST_LISTED = 1 << 14
+"""Up to this many elements, one call with a list of places is quicker than a call for each element of a window."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,11 @@ class Window:
             raise ShapeError(f"a kernel of {self.size} does not fit the padded input of {self.padded(spatial)}")
         return counts
 
+    def spread(self, positions: Shape, shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
+        """Return the shape ``(batch, *positions, *size, channels)`` and the strides that view a padded tensor so."""
+        steps = [step * stride for steps in (self.stride, self.dilation) for step, stride in zip(steps, strides[1:])]  # noqa: B905
+        return (shape[0], *positions, *self.size, shape[-1]), (strides[0], *steps, strides[-1])
+
     def taps(self, positions: Shape) -> list[tuple[slice, ...]]:
         """For each element of the window, index what it meets in the padded tensor at all `positions`."""
         per_axis = [
@@ -107,10 +116,18 @@ class Unfold(Primitive):
         return Spec((x.shape[0], *self.positions, prod(self.window.size), x.shape[-1]), x.dtype)
 
     def evaluate(self, x: Buffer) -> Buffer:
-        return np.stack([x[tap] for tap in self.window.taps(self.positions)], -2)
+        shape, strides = self.window.spread(self.positions, x.shape, x.strides)
+        windows = np.lib.stride_tricks.as_strided(x, shape, strides).copy()
+        return windows.reshape(len(x), *self.positions, prod(self.window.size), x.shape[-1])
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
         return Fold(self.window, x.shape)(dy)
+
+
+@lru_cache(32)
+def _places(window: Window, positions: Shape, shape: Shape) -> Buffer:
+    """The flat position in a padded tensor of each element of its windows."""
+    return Unfold(window, positions).evaluate(np.arange(prod(shape)).reshape(shape)).ravel()
 
 
 @dataclass(frozen=True)
@@ -126,6 +143,13 @@ class Fold(Primitive):
     def evaluate(self, windows: Buffer) -> Buffer:
         total = np.zeros(self.shape, widened(windows.dtype), like=windows)
         window, positions = self.window, windows.shape[1:-2]
+        if windows.size <= _MOST_LISTED:
+            np.add.at(
+                total.reshape(-1),
+                _places(window, positions, self.shape),
+                windows.astype(total.dtype, copy=False).ravel(),
+            )
+            return total.astype(windows.dtype, copy=False)
         if prod(positions) < prod(window.size):  # taps and positions play like parts, so loop over the fewer
             windows = np.moveaxis(
                 windows.reshape(len(windows), prod(positions), *window.size, windows.shape[-1]), 1, -2

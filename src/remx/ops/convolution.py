@@ -169,8 +169,6 @@ def col2im(
     if data.ndim != 3 or data.shape[1] % taps or data.shape[2] != prod(positions):
         raise ShapeError(f"the data must have shape (batch, channels * {taps}, {prod(positions)}), not {data.shape}")
     batch, channels = data.shape[0], data.shape[1] // taps
-    columns = core.reshape(core.cast(data, core.widened(data.dtype)), (batch, channels, taps, *positions))
-    zeros = core.full((batch, channels, *window.padded(output_size)), 0, columns.dtype)
-    parts = [core.overlay(zeros, (slice(None), *tap), columns[:, :, i]) for i, tap in enumerate(window.taps(positions))]
-    margins = [(0, 0), (0, 0), *((-low, -high) for low, high in window.padding)]
-    return core.cast(core.pad(sum(parts[1:], parts[0]), margins), data.dtype)
+    planes = core.reshape(core.cast(data, core.widened(data.dtype)), (batch * channels, taps, *positions, 1))
+    images = core.fold(core.move_axis(planes, 1, -2), window, output_size)
+    return core.cast(core.reshape(images, (batch, channels, *output_size)), data.dtype)

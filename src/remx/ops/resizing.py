@@ -6,6 +6,7 @@ import numpy as np
 
 from remx import core
 from remx.core import Shape, Tensor
+from remx.core.composites.sampling import Blend
 from remx.errors import ParameterError, ShapeError
 from remx.ops.convolution import channels_last, deconvolution, restore_layout
 from remx.ops.registry import Parameters, operator
@@ -76,9 +77,8 @@ def interpolate(x: Tensor, axis: int, positions: core.Buffer) -> Tensor:
     """Read `x` at fractional `positions` along `axis`, between its neighbours; past the ends, at the ends."""
     positions = np.clip(positions, 0, x.shape[axis] - 1)
     below = positions.astype(np.int64)
-    low, high = (core.take(x, core.constant(np.minimum(below + step, x.shape[axis] - 1)), axis) for step in (0, 1))
-    share = core.along(core.constant(positions - below, x.dtype), axis, x.ndim)
-    return low * (1 - share) + high * share
+    index, share = np.minimum([below, below + 1], x.shape[axis] - 1), positions - below
+    return Blend(axis)(x, core.constant(index), core.constant([1 - share, share], x.dtype))
 
 
 @core.idiom

@@ -170,18 +170,19 @@ def correlation(
     if kernel_size % 2 == 0 or stride2 < 1 or min(max_displacement, pad_size) < 0:
         raise ParameterError("kernel_size must be odd, stride2 positive, and the displacement and padding not negative")
 
-    def moved(images: Tensor, down: int, across: int) -> Tensor:
-        margin = pad_size - max_displacement
-        widths = [(0, 0), (margin - down, margin + down), (margin - across, margin + across), (0, 0)]
-        return core.pad(channels_last(images), widths)
+    reach = max_displacement // stride2 * stride2
+    margin = pad_size - max_displacement
+    first, padded = (
+        core.pad(channels_last(images), [(0, 0), (width, width), (width, width), (0, 0)])
+        for images, width in ((data1, margin), (data2, margin + reach))
+    )
 
     def distance(a: Tensor, b: Tensor) -> Tensor:
         return core.select(a >= b, a - b, b - a)  # unlike `absolute`, it has a slope where the two are equal
 
-    reach = max_displacement // stride2 * stride2
-    first, comparisons = moved(data1, 0, 0), []
-    for down, across in product(range(-reach, reach + 1, stride2), repeat=2):
-        second = moved(data2, down, across)
+    comparisons = []
+    for down, across in product(range(0, 2 * reach + 1, stride2), repeat=2):
+        second = padded[:, down : down + first.shape[1], across : across + first.shape[2]]
         comparisons.append(core.reduce_mean(first * second if is_multiply else distance(first, second), -1))
     window = window_of((kernel_size,) * 2, (stride1,) * 2)
     return restore_layout(core.Pool("sum", window)(core.stack(comparisons, -1)) / kernel_size**2)

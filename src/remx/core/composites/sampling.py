@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 
 import numpy as np
 
@@ -12,24 +11,40 @@ from remx.core.shapes import Shape
 from remx.core.tensor import Buffer, Spec, Tensor
 
 
-def _neighbours(position: Tensor, extent: int) -> list[tuple[Tensor, Tensor]]:
-    """The index and the weight of the pixel on each side of a position. One outside the image has no weight."""
+@dataclass(frozen=True)
+class Blend(Composite):
+    """A weighted sum of a few takes along `axis`. The int64 index and the weights have one shape, with terms first."""
+
+    axis: int
+
+    def infer(self, x: Tensor, index: Tensor, weights: Tensor) -> Spec:
+        return Spec((*x.shape[: self.axis], *index.shape[1:], *x.shape[self.axis + 1 :]), x.dtype)
+
+    def decompose(self, x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        spread = core.reshape(weights, (*weights.shape, *(1,) * (x.ndim - 1 - self.axis)))
+        return core.reduce_sum(core.take(x, index, self.axis) * spread, self.axis)
+
+
+def _neighbours(position: Tensor, extent: int, after: Tensor) -> tuple[Tensor, Tensor]:
+    """The index and the weight of the pixel before a position, or `after` it. One outside the image has no weight."""
     below = core.floor(position)
-    pairs = []
-    for index, weight in ((below, 1 - (position - below)), (below + 1, position - below)):
-        inside = (index >= 0) & (index < extent)
-        pairs.append((core.cast(core.select(inside, index, 0), core.int64), core.select(inside, weight, 0)))
-    return pairs
+    index, past = below + core.cast(after, position.dtype), position - below
+    weight = core.select((index >= 0) & (index < extent), core.select(after, past, 1 - past), 0)
+    return core.clip(core.cast(index, core.int64), 0, extent - 1), weight
 
 
 def sample_bilinearly(images: Tensor, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
     """Read channels-last images, surrounded by zeros, between their pixels. The three coordinates broadcast."""
-    corners = product(_neighbours(y, images.shape[1]), _neighbours(x, images.shape[2]))
-    terms = [
-        core.gather(images, [image, row, column]) * core.cast(down * across, images.dtype)[..., None]
-        for (row, down), (column, across) in corners
-    ]
-    return sum(terms[1:], terms[0])
+    (count, height, width, channels), shape = images.shape, core.broadcast_shapes(image.shape, y.shape, x.shape)
+    sides = core.constant([False, True])
+    row, down = _neighbours(y, height, core.along(sides, 0, 2 + len(shape)))
+    column, across = _neighbours(x, width, core.along(sides, 1, 2 + len(shape)))
+    index, weights = (
+        core.reshape(core.broadcast_to(part, (2, 2, *shape)), (4, *shape))
+        for part in ((core.cast(image, core.int64) * height + row) * width + column, down * across)
+    )
+    pixels = core.reshape(images, (count * height * width, channels))
+    return Blend(0)(pixels, index, core.cast(weights, images.dtype))
 
 
 def sample_to_edges(images: Tensor, image: Tensor, y: Tensor, x: Tensor, counts: Tensor) -> Tensor:

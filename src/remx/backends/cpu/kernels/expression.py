@@ -38,9 +38,12 @@ def _divide(a: Value, b: Value) -> Value:
         return a / b
     negates = b == (-1 if a.type.kind == "i" else 0)
     safe = select((b == 0) | negates, 1, b)
-    narrow = a.type.bits <= 32  # then a float64 quotient is near enough, and unlike the exact one it vectorises
-    quotient = (a.cast(language.float64) / safe.cast(language.float64)).cast(a.type) if narrow else a // safe
-    return select(b == 0, 0, select(negates, -a, quotient))
+    # Below 2 ** 53 a float64 quotient is near enough, and unlike the exact one it vectorises.
+    quotient = language.Variable((a.cast(language.float64) / safe.cast(language.float64)).cast(a.type))
+    if a.type.bits > 32:
+        with language.when(language.reduce_lanes("any", abs(a.cast(language.float64)) >= 2.0**53)):
+            quotient.value = a // safe
+    return select(b == 0, 0, select(negates, -a, quotient.value))
 
 
 def _fmod(a: Value, b: Value) -> Value:

@@ -1,9 +1,11 @@
 """Gather and scatter. The kernels trust their indices: each is either proved to be in range, or checked beforehand."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product, starmap
 from math import inf, prod
+from operator import add, mul, sub
 from typing import Literal
 
 from remx import core
@@ -36,6 +38,7 @@ _MOST_SCANS = 8
 """Every task of a scatter reads all the indices, to find those in its share of the result."""
 _SCAN_LENGTH = 1024
 _AHEAD = 4
+_ARITHMETIC: dict[object, Callable[[float, float], float]] = {core.add: add, core.subtract: sub, core.multiply: mul}
 
 
 def _move(
@@ -141,7 +144,7 @@ class NativeScatter(Native):
         return [*copy_steps(base, y), Step(kernel, words, outer * scans, 8 * _SCAN_LENGTH)]
 
 
-def _bounds(index: Tensor, depth: int = 8) -> tuple[float, float]:
+def _bounds(index: Tensor, depth: int = 10) -> tuple[float, float]:
     """Return limits that the elements of an integer tensor keep, whatever the inputs."""
     primitive, inputs = index.node.primitive, index.node.inputs
     if (value := core.known_value(index)) is not None:
@@ -153,6 +156,13 @@ def _bounds(index: Tensor, depth: int = 8) -> tuple[float, float]:
     if depth and primitive in (core.maximum, core.minimum):
         lows, highs = zip(*[_bounds(x, depth - 1) for x in inputs], strict=True)
         return (max(lows), max(highs)) if primitive == core.maximum else (min(lows), min(highs))
+    if depth and primitive == core.select:
+        lows, highs = zip(*[_bounds(x, depth - 1) for x in inputs[1:]], strict=True)
+        return min(lows), max(highs)
+    if depth and primitive in _ARITHMETIC and index.dtype == core.int64:
+        ends = [*starmap(_ARITHMETIC[primitive], product(*[_bounds(x, depth - 1) for x in inputs]))]
+        if all(abs(end) < 1 << 62 for end in ends):  # so nothing is unknown, and nothing wraps
+            return min(ends), max(ends)
     return -inf, inf
 
 
