@@ -6,6 +6,7 @@ import math
 import mmap
 import os
 import stat
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -58,6 +59,14 @@ def thread_budget() -> int:
     if (ranks := count_from_environment("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", default=1)) > 1:
         return max(min(usable_cores(), _within_quotas(os.cpu_count() or 1) // ranks), 1)
     return usable_cores()
+
+
+def permit_amx() -> bool:
+    """On x86-64, ask Linux to let this process, with its threads and forks, use AMX's registers. Say if it may."""
+    import ctypes
+
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
 
 
 def total_memory() -> int:

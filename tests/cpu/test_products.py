@@ -6,12 +6,14 @@ from math import inf
 
 import numpy as np
 import pytest
+from amx_emulation import amx
 from kernel_harness import guarded, host_instruction_sets
 
 from remx import core
 from remx.backends.cpu import driver, isa, jit
 from remx.backends.cpu.kernels.product import bands, convolution, costs, matmul, methods, transforms
 from remx.backends.cpu.kernels.product.restating import as_planar
+from remx.backends.cpu.kernels.product.tile import AMX_HALVES, AMX_SIDE, Tile
 from remx.backends.cpu.language import module_for
 from remx.compiler import Options, Program
 from remx.compiler.convolutions import spare_pixels
@@ -47,14 +49,19 @@ def force(monkeypatch):
     """Overrules the cost model, so that small cases reach the kernels of large ones."""
 
     def apply(kernel, method="plain"):
+        on_amx = method in AMX_HALVES
+
         def machine_for(*args, **kwargs):
-            return methods.machine_for(*args, **kwargs)._replace(methods=(method,), rearranges=kernel == "Winograd")
+            machine = methods.machine_for(*args, **kwargs)._replace(rearranges=kernel == "Winograd", amx=None)
+            return machine._replace(methods=("plain",), amx=method) if on_amx else machine._replace(methods=(method,))
 
         def plan_unpacked(machine, problem, dots, *rest):
             wanted = kernel == ("Dots" if dots else "Strips")
             return costs.plan_unpacked(machine, problem, dots, *rest)._replace(cycles=0 if wanted else inf)
 
         def plan_product(machine, problem, given=None):
+            if on_amx:
+                given = Tile(AMX_SIDE, 2, 16, method)
             plan = costs.plan_product(machine, problem, given or next(costs.tiles_for(machine, problem.columns))[0])
             return plan._replace(row_parts=2, column_parts=1 + (problem.columns > plan.tile.width), block_tiles=2)
 
@@ -105,7 +112,7 @@ NARROW = {"groups": 5, "channels": (2,), "columns": (2,)}
 FAMILIES = {
     "rows": ("Blocked", "plain", matrices((False, True))),
     "rows, paired": ("Blocked", "paired", matrices(batches=((2, 1), (3,)))),
-    "rows, bfloat16": ("Blocked", "bfloat16", matrices()),
+    "rows, bfloat16": ("Blocked", "bfloat16", matrices(batches=((2,), (2,)))),
     "columns, paired": ("Blocked", "paired", matrices((True, False), ((2,), ()))),
     "dots": ("Dots", "plain", matrices((False, True), ((2,), (2,)))),
     "strips": ("Strips", "plain", matrices((True, False), ((2,), (2,)), depths=(1, 37))),
@@ -133,8 +140,9 @@ FAMILIES = {
 }
 
 
-def check_family(name, force, seeds):
+def check_family(name, force, seeds, instead=None):
     kernel, method, draw = FAMILIES[name]
+    method = instead or method
     if method == "bfloat16" and not isa.host().has("avx512bf16"):
         pytest.skip("needs bfloat16 instructions")
     force(kernel, method)
@@ -145,7 +153,9 @@ def check_family(name, force, seeds):
         if seed % 3 == 2:
             arrays[0].flat[rng.randrange(arrays[0].size)] = rng.choice([inf, -inf, np.nan])
         got, names = run(function, arrays, fixed=[1] if seed % 2 else [])
-        assert_close(got, exact(function, arrays), 2e-2 if method == "bfloat16" else 1e-5)
+        assert_close(
+            got, exact(function, arrays), {"bfloat16": 2e-2, "amx_bfloat16": 2e-2, "amx_split": 2e-5}.get(method, 1e-5)
+        )
         used |= names
     assert ("ToTaps" if name == "winograd, gradient" else kernel) in used
 
@@ -153,6 +163,13 @@ def check_family(name, force, seeds):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_kernels_on_odd_shapes(name, force):
     check_family(name, force, range(9))
+
+
+@pytest.mark.parametrize("method", AMX_HALVES)
+@pytest.mark.parametrize("name", [name for name, (kernel, *_) in FAMILIES.items() if kernel == "Blocked"])
+def test_kernels_on_amx(name, method, force):
+    with amx():
+        check_family(name, force, range(9) if method == "amx_split" else range(3), method)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from remx import system
 from remx.errors import ParameterError, UnsupportedError
 
 CACHE_LINE = 64
@@ -39,6 +40,7 @@ class InstructionSet:
 _X86 = "x86_64-unknown-linux-gnu"
 _AVX2 = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"
 _AVX512 = f"{_AVX2},+avx512f,+avx512vl,+avx512bw,+avx512dq"
+_AMX_NEEDS = {"+amx-tile", "+amx-bf16", "+avx512bf16"}
 
 BASELINE = InstructionSet("baseline", 16, 16, _X86, "x86-64", "+sse2")
 AVX2 = InstructionSet("avx2", 32, 16, _X86, "x86-64-v3", _AVX2)
@@ -54,7 +56,7 @@ _X86_WITHIN = {
 
 
 def host() -> InstructionSet:
-    """The widest instruction set that this processor has and that ``REMX_MAX_ISA`` allows."""
+    """The widest instruction set that this processor has, and that the system and ``REMX_MAX_ISA`` allow."""
     return _widest_within(os.environ.get("REMX_MAX_ISA") or "amx")
 
 
@@ -74,6 +76,8 @@ def _widest_within(limit: str) -> InstructionSet:
     widest = next(isa for isa in allowed if present.issuperset(isa.features.split(",")))
     extras = ",+avx512bf16" if widest is AVX512 and "+avx512bf16" in present else ""
     extras += ",+prfchw" if widest is not BASELINE and "+prfchw" in present else ""
+    if limit.lower() == "amx" and widest is AVX512 and present >= _AMX_NEEDS and system.permit_amx():
+        extras += ",+amx-tile,+amx-bf16"
     zen = binding.get_host_cpu_name().startswith("znver") and widest is not BASELINE
     return replace(widest, triple=triple, features=widest.features + extras, spare_adders=zen)
 

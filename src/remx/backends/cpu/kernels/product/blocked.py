@@ -1,19 +1,23 @@
 """The kernel of large products: a block of rows in scratch memory, times one packed panel after another."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from remx.backends.cpu.kernels.expression import Epilogue
+from remx.backends.cpu.kernels.product import amx
 from remx.backends.cpu.kernels.product.arithmetic import Word, ceil_div, round_up, share, unravel
 from remx.backends.cpu.kernels.product.costs import Plan
 from remx.backends.cpu.kernels.product.output import Masks, Output, column_masks
+from remx.backends.cpu.kernels.product.packing import Pair
 from remx.backends.cpu.kernels.product.panels import PanelFormat, Panels, chunk_span
 from remx.backends.cpu.kernels.product.rows import SPARE_ROWS, Block, Source
-from remx.backends.cpu.kernels.product.tile import Lookahead, Sums, Tile
+from remx.backends.cpu.kernels.product.tile import AMX_HALVES, Lookahead, Panel, Sums, Tile
 from remx.backends.cpu.language import (
     Arguments,
     Floats,
     Int,
+    Pointer,
     Value,
     Variable,
     int64,
@@ -95,6 +99,9 @@ class Blocked(Kernel):
         tile, format_ = self.tile, PanelFormat.of(self.tile)
         group, column_part, row_part = unravel(task, (division.column_parts, division.row_parts))
         source, output = self.source.bind(rest, group), Output(self.epilogue, rest)
+        if on_amx := tile.method in AMX_HALVES:
+            source = amx.in_strips(source)
+            amx.configure()
         matrix = packed + group * groups.matrices_apart * layout.size
         first_tile, end_tile = share(ceil_div(division.rows, tile.rows), row_part, division.row_parts)
         first_panel, end_panel = share(layout.across, column_part, division.column_parts)
@@ -127,12 +134,30 @@ class Blocked(Kernel):
                     for t in loop(tiles):
                         with when(piece < upcoming.depth):
                             source.prefetch(upcoming, t, piece, minimum(piece + piece_depth, upcoming.depth))
-                        for row in self._output_rows(block, t, group * groups.rows_apart):
-                            output.prefetch(row, column, tile.width)
-                        sums = tile.multiply(block.rows_of(t), block.notes_of(t), panel, depth, ahead)
-                        rows = self._output_rows(block, t, group * groups.rows_apart)
-                        for masks in column_masks(layout.columns - index * tile.width, tile.vectors, self.ragged):
-                            self._store(sums, output, rows, column, masks, chunk, is_last)
+                        corner = group * groups.rows_apart, column
+                        for rows, sums in self._multiply(block, t, panel, following, ahead, output, corner):
+                            for masks in column_masks(layout.columns - index * tile.width, tile.vectors, self.ragged):
+                                self._store(sums, output, rows, column, masks, chunk, is_last)
+        if on_amx:
+            amx.release()
+
+    def _multiply(
+        self, block: Block, t: Value, panel: Panel, following: Pointer, ahead: Lookahead, output: Output, corner: Pair
+    ) -> Iterator[tuple[list[Value], Sums]]:
+        """Loop over the sums of one tile, with their rows of the output, which are counted from `corner`."""
+        offset, column = corner
+
+        def prefetch(row: Value) -> None:
+            output.prefetch(row, column, self.tile.width)
+
+        if self.tile.method in AMX_HALVES:
+            for rows, sums in amx.multiply(block, t, panel.rows, following, lambda row: prefetch(row + offset)):
+                yield [row + offset for row in rows], sums
+        else:
+            for row in self._output_rows(block, t, offset):
+                prefetch(row)
+            sums = self.tile.multiply(block.rows_of(t), block.notes_of(t), panel, block.depth, ahead)
+            yield self._output_rows(block, t, offset), sums
 
     def _output_rows(self, block: Block, t: Value, offset: Value) -> list[Value]:
         return [(block.output_rows + t * self.tile.rows)[i] + offset for i in range(self.tile.rows)]

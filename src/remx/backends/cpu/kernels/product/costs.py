@@ -13,7 +13,7 @@ from remx.backends.cpu.isa import InstructionSet, caches
 from remx.backends.cpu.kernels.product.arithmetic import ceil_div, power_of_two, round_up
 from remx.backends.cpu.kernels.product.geometry import Sweep, taps_in
 from remx.backends.cpu.kernels.product.patch_grid import patches_in
-from remx.backends.cpu.kernels.product.tile import MAX_DEPTH, Method, Tile
+from remx.backends.cpu.kernels.product.tile import AMX_HALVES, AMX_SIDE, MAX_DEPTH, ROUNDED, Method, Tile
 from remx.backends.cpu.kernels.product.transforms import MOST_TAPS, Transform, in_short_runs, transforms_for
 
 HANDOVER = 2000
@@ -53,7 +53,14 @@ _RATES: dict[Method, _Rates] = {
     "plain": _Rates(0.5, 0.55, 4, 0, 0.5, 4),
     "paired": _Rates(0.36, 0.55, 3.55, 3, 2.5, 9),
     "bfloat16": _Rates(0.25, 0.28, 3, 0.5, 0.5, 6),
+    "amx_bfloat16": _Rates(0.12, 0, 0, 1.5, 5, 8),
+    "amx_split": _Rates(0.21, 0, 0, 5, 6, 12),
 }
+"""AMX peaks at 0.03 and 0.094. A simpler split kernel was timed at 2.5 times the speed of a plain one, and no more is
+counted on. One product needs half its loads."""
+
+_AMX_DOUBT = 1.15
+"""These kernels have not been timed, so they must win clearly."""
 
 
 class Machine(NamedTuple):
@@ -66,11 +73,13 @@ class Machine(NamedTuple):
     """Whether sums may be rearranged by an identity that costs a bit or two of accuracy."""
     cold: bool
     """Whether fixed weights come from memory on every call, as there are too many for the caches."""
+    amx: Method | None = None
+    """One more method, which only the blocked kernel has."""
 
     @property
     def for_winograd(self) -> "Machine":
         """Without bfloat16, whose rounding the transforms would magnify."""
-        return self._replace(methods=tuple(method for method in self.methods if method != "bfloat16"))
+        return self._replace(methods=tuple(method for method in self.methods if method != "bfloat16"), amx=None)
 
 
 class Problem(NamedTuple):
@@ -134,6 +143,7 @@ def _memory_rate(cores: int) -> float:
 
 def _multiply_cycles(tile: Tile, depth: int) -> float:
     overhead = tile.rows * tile.vectors * _RATES[tile.method].finish + 12
+    depth = round_up(depth, AMX_SIDE) if tile.method in AMX_HALVES else depth
     return depth * _step_cycles(tile) + ceil_div(max(depth, 1), tile.pitch - 16) * overhead
 
 
@@ -191,7 +201,7 @@ def _cycles(machine: Machine, problem: Problem, work: _Work, plan: Plan) -> floa
     tiles, across = ceil_div(problem.rows, tile.rows * row_parts), ceil_div(problem.columns, tile.width)
     panels, panel_bytes = (
         ceil_div(across, column_parts),
-        problem.depth * tile.width * (2 if tile.method == "bfloat16" else 4),
+        problem.depth * tile.width * (2 if tile.method in ROUNDED else 4),
     )
     weights, scratch, level2 = work.matrices * panels * panel_bytes, block_tiles * work.scratch, caches().level2
     tasks, blocks = problem.groups * row_parts * column_parts, ceil_div(tiles, block_tiles)
@@ -250,9 +260,12 @@ def _in_pieces(plan: Plan, machine: Machine, problem: Problem) -> Plan:
 @lru_cache(maxsize=1024)
 def plan_product(machine: Machine, problem: Problem, given: Tile | None = None) -> Plan:
     """Plan a product for the blocked kernel, with the best tile or else a `given` one."""
+    tiles = [(given, 0)] if given else list(tiles_for(machine, problem.columns))
+    if machine.amx and problem.depth and not given:
+        tiles.append((Tile(AMX_SIDE, 2, machine.isa.lanes, machine.amx), 1))
     plans = [
-        plan._replace(cycles=_handicapped(plan.cycles, rank))
-        for tile, rank in ([(given, 0)] if given else tiles_for(machine, problem.columns))
+        plan._replace(cycles=_handicapped(plan.cycles, rank) * (_AMX_DOUBT if tile.method in AMX_HALVES else 1))
+        for tile, rank in tiles
         for plan in _plans(machine, problem, tile, _product_work(problem, tile))
     ]
     return _in_pieces(min(plans, key=lambda plan: plan.cycles), machine, problem)

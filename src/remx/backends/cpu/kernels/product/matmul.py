@@ -50,6 +50,8 @@ def select_matmul(node: Node, target: Target) -> Tensor | None:
     machine = machine_for(
         target, layer=node.primitive.approximate, raw=is_raw(a) and is_raw(b), fixed=b in target.fixed
     )
+    if machine.amx == "amx_split" and is_raw(a):  # even if the weight is computed
+        machine = machine._replace(amx=None)
     turned, weight_like = _is_transposed(a), _is_transposed(b)
     batch = result.shape[:-2]
     if prod(b.shape[:-2]) == 1 and not (turned and prod(batch) > 1):

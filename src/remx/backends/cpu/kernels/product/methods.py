@@ -39,4 +39,8 @@ def machine_for(target: Target, *, layer: bool, raw: bool, fixed: bool = False) 
         methods.append("bfloat16")
     if (rearranges or (layer and fixed and target.precision == "auto")) and target.isa.spare_adders:
         methods.append("paired")
-    return Machine(target.isa, target.threads, tuple(methods), rearranges, target.fixed_bytes > caches().level3 // 4)
+    amx: Method | None = None
+    if rearranges and target.isa.has("amx-bf16"):
+        amx = "amx_bfloat16" if target.precision == "bfloat16" else "amx_split"
+    cold = target.fixed_bytes > caches().level3 // 4
+    return Machine(target.isa, target.threads, tuple(methods), rearranges, cold, amx)

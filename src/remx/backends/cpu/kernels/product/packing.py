@@ -8,8 +8,9 @@ from typing import Generic, Literal, NamedTuple
 
 from remx.backends.cpu.kernels.product.arithmetic import Odometer, Word, ceil_div, dot, round_up, share, unravel
 from remx.backends.cpu.kernels.product.geometry import clear
+from remx.backends.cpu.kernels.product.halves import split, to_bfloat16
 from remx.backends.cpu.kernels.product.panels import PanelFormat, Panels, chunk_span
-from remx.backends.cpu.kernels.product.tile import paired_depth, to_bfloat16, unit_scaling
+from remx.backends.cpu.kernels.product.tile import AMX_HALVES, paired_depth, unit_scaling
 from remx.backends.cpu.kernels.product.transforms import Transform, nested
 from remx.backends.cpu.language import (
     Arguments,
@@ -58,7 +59,7 @@ def pack(matrices: Tensor, format_: PanelFormat, transforms: tuple[Transform, ..
 
     With Winograd `transforms`, one for each axis of the taps, there is instead a matrix for each of their points.
     """
-    if format_.method != "bfloat16":
+    if format_.method in ("plain", "paired"):
         return Pack(format_, transforms).apply(matrices)[0]
     depth = prod(matrices.shape[2:])
     return Narrow(format_, depth, matrices.shape[1])(Pack(replace(format_, method="plain")).apply(matrices)[0])
@@ -120,7 +121,7 @@ class Pack(Native):
 
 @dataclass(frozen=True)
 class Narrow(Native):
-    """Round plain panels to bfloat16, with each two steps of the depth interleaved."""
+    """Round or split plain panels to bfloat16, with each two steps of the depth interleaved."""
 
     format: PanelFormat
     depth: int
@@ -131,8 +132,11 @@ class Narrow(Native):
         return Spec((plain.shape[0], self.format.layout(self.depth, self.columns).size), plain.dtype)
 
     def steps(self, inputs: Sequence[View], outputs: Sequence[View]) -> list[Step]:
-        panels = inputs[0].shape[0] * ceil_div(self.columns, self.format.width)
-        return [Step(_NarrowPanels(self.format.width), (inputs[0].address, outputs[0].address, self.depth), panels)]
+        source, layout = (
+            each.layout(self.depth, self.columns) for each in (replace(self.format, method="plain"), self.format)
+        )
+        words = inputs[0].address, *source, outputs[0].address, *layout
+        return [Step(_NarrowPanels(self.format), words, inputs[0].shape[0] * layout.across * layout.chunks)]
 
 
 def strided_reader(stride: Value, count: Value) -> Callable[[Pointer], Value]:
@@ -276,18 +280,27 @@ class _Strip:
 
 @dataclass(frozen=True)
 class _NarrowPanels(Kernel):
-    width: int
+    """A task does one chunk of a panel. For AMX, a step holds 16 lines for each half of each vector of columns."""
 
-    def body(self, task: Int, scratch: Floats, plain: Floats, narrow: Floats, depth: Int) -> None:
-        lanes, pairs = target().lanes, (depth + 1) >> 1
+    format: PanelFormat
+
+    def body(
+        self, task: Int, scratch: Floats, plain: Floats, source: Panels[Int], narrow: Floats, layout: Panels[Int]
+    ) -> None:
+        lanes, width, lines = target().lanes, self.format.width, self.format.step // 2
+        halves = AMX_HALVES.get(self.format.method, 1)
         interleaved = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
-        for pair in loop(pairs):
-            rows = plain + (task * depth + 2 * pair) * self.width
-            second = first_lanes(select(2 * pair + 1 < depth, lanes, 0), lanes)
-            for j in range(0, self.width, lanes):
-                both = to_bfloat16((rows + j).load(lanes), (rows + self.width + j).load(lanes, second))
-                result = shuffle(both.bitcast(uint16), interleaved).bitcast(float32)
-                (narrow + (task * pairs + pair) * self.width + j).store(result)
+        group, index, chunk = unravel(task, (layout.across, layout.chunks))
+        start, depth = chunk_span(layout, chunk)
+        rows = plain + (group * source.size + index * source.panel_size + start * width)
+        panel = self.format.panel(narrow + group * layout.size, layout, index, chunk).rows
+        for pair in loop(round_up(depth, self.format.step) >> 1):
+            masks = [first_lanes(select(2 * pair + i < depth, lanes, 0), lanes) for i in range(2)]
+            line = panel + (pair // lines * (lines * halves * width) + pair % lines * lanes)
+            for j in range(0, width, lanes):
+                floats = [(rows + ((2 * pair + i) * width + j)).load(lanes, mask) for i, mask in enumerate(masks)]
+                for i, half in enumerate(split(*floats) if halves == 2 else [to_bfloat16(*floats).bitcast(uint16)]):
+                    (line + (i * width + j) * lines).store(shuffle(half, interleaved).bitcast(float32))
 
 
 def _scaling_steps(format_: PanelFormat, outputs: Sequence[View], layout: Panels[int]) -> list[Step]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from remx.backends.cpu.kernels.product.arithmetic import Word, ceil_div, round_up
-from remx.backends.cpu.kernels.product.tile import Method, Panel, Tile
+from remx.backends.cpu.kernels.product.tile import AMX_HALVES, AMX_SIDE, ROUNDED, Method, Panel, Tile
 from remx.backends.cpu.language import Index, Pointer, Value, minimum
 
 _UNLIMITED = 1 << 40
@@ -51,18 +51,24 @@ class PanelFormat:
         """The floats in the header of one chunk."""
         return 2 * self.width if self.method == "paired" else 0
 
+    @property
+    def step(self) -> int:
+        """The terms that are multiplied at once. The depth is padded with zeros to a multiple."""
+        return AMX_SIDE if self.method in AMX_HALVES else 2 if self.method == "bfloat16" else 1
+
     def layout(self, depth: int, columns: int) -> Panels[int]:
         """Where the parts of a packed matrix of this size lie."""
         chunks, across = ceil_div(depth, self.max_depth) or 1, ceil_div(columns, self.width)
         factors = round_up(depth, 16) if self.method == "paired" else 0
-        panel_size = chunks * self.header + self.width * (ceil_div(depth, 2) if self.method == "bfloat16" else depth)
+        padded, chunk_depth = round_up(depth, self.step), round_up(ceil_div(depth, chunks), max(self.step, 16))
+        panel_size = chunks * self.header + self.width * (padded // 2 if self.method in ROUNDED else padded)
         size = round_up(factors + across * panel_size, 16) | 16  # an odd number of lines, so matrices share no sets
-        return Panels(depth, columns, chunks, round_up(ceil_div(depth, chunks), 16), across, factors, panel_size, size)
+        return Panels(depth, columns, chunks, chunk_depth, across, factors, panel_size, size)
 
     def panel(self, matrix: Pointer, layout: Panels[Value], index: Index, chunk: Index = 0) -> Panel:
         """One chunk of one panel. The rows of the later chunks follow on."""
         start, depth = matrix + (layout.factors + layout.panel_size * index), layout.chunk_depth * chunk
-        rows = layout.chunks * self.header + (depth >> 1 if self.method == "bfloat16" else depth) * self.width
+        rows = layout.chunks * self.header + (depth >> 1 if self.method in ROUNDED else depth) * self.width
         return Panel(start + rows, start + chunk * self.header)
 
 

@@ -22,6 +22,7 @@ from operator import add
 from typing import Literal, NamedTuple
 
 from remx.backends.cpu.isa import CACHE_LINE
+from remx.backends.cpu.kernels.product.halves import split, to_bfloat16
 from remx.backends.cpu.language import (
     Cursor,
     Index,
@@ -56,7 +57,16 @@ MAX_DEPTH = 768
 PITCH = MAX_DEPTH + 16
 """Floats from one row of the left operand to the next: an odd number of cache lines, so that rows share no sets."""
 
-Method = Literal["plain", "paired", "bfloat16"]
+Method = Literal["plain", "paired", "bfloat16", "amx_bfloat16", "amx_split"]
+
+AMX_HALVES: dict[Method, int] = {"amx_bfloat16": 1, "amx_split": 2}
+"""The methods that `amx` multiplies, and how many bfloat16 stand for a float in each."""
+
+AMX_SIDE = 32
+"""The rows of their tiles, the columns, and the terms in one step."""
+
+ROUNDED: tuple[Method, ...] = "bfloat16", "amx_bfloat16"
+"""The methods whose operands take half the room of floats."""
 
 Sums = list[list[Value]]
 """For each row of a tile, its vectors."""
@@ -123,12 +133,16 @@ class Tile:
 
         if self.method == "paired":
             self._scale_rows(read or in_place, depth, left, notes, factors)
-        elif self.method == "bfloat16":
+        elif self.method != "plain":
             for k in loop(0, depth, 2 * self.lanes):
-                halves = [(k + offset, first_lanes(depth - k - offset, self.lanes)) for offset in (0, self.lanes)]
+                spans = [(k + offset, first_lanes(depth - k - offset, self.lanes)) for offset in (0, self.lanes)]
                 for i in range(self.rows):
-                    narrow = to_bfloat16(*((read or in_place)(i, *half) for half in halves))
-                    (left + (k >> 1) + i * self.pitch).store(narrow.bitcast(float32))
+                    floats = [(read or in_place)(i, *span) for span in spans]
+                    if self.method in ROUNDED:
+                        (left + (k >> 1) + i * self.pitch).store(to_bfloat16(*floats).bitcast(float32))
+                    else:
+                        for j, half in enumerate(split(*floats)):
+                            (left + k + (i * self.pitch + j * self.lanes)).store(half.bitcast(float32))
         elif read:
             for k, mask in vector_loop(0, depth, self.lanes):
                 for i in range(self.rows):
@@ -175,6 +189,7 @@ class Tile:
         self, left: Pointer, corrections: Corrections, panel: Panel, depth: Value, ahead: Lookahead | None
     ) -> Sums:
         """The product of the rows as they lie, which a paired tile has yet to multiply by their lengths."""
+        assert self.method not in AMX_HALVES
         lanes, rows, vectors = self.lanes, range(self.rows), range(self.vectors)
         sums = [[Variable(0, float32.vector(lanes)) for _ in vectors] for _ in rows]
         add_product = _add_bfloat16_pairs if self.method == "bfloat16" else fma
@@ -232,11 +247,6 @@ class Tile:
             return [[each.value for each in row] for row in sums]
         lengths = [(panel.header + j * lanes).load(lanes) for j in vectors]
         return [[sums[i][j].value * lengths[j] for j in vectors] for i in rows]
-
-
-def to_bfloat16(low: Value, high: Value) -> Value:
-    """Two vectors of floats, rounded and joined into one register."""
-    return intrinsic("llvm.x86.avx512bf16.cvtne2ps2bf16.512", bfloat16.vector(32), high, low)
 
 
 def _add_bfloat16_pairs(a: Value, b: Value, total: Value) -> Value:
