@@ -1,7 +1,19 @@
-"""Attributes that are computed when they are first asked for."""
+"""Things that are made when they are first asked for, and then kept."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+_Value = TypeVar("_Value")
+
+
+def remember(cache: dict[Any, _Value], key: Hashable, value: _Value, limit: int = 64) -> _Value:
+    """Store a value and return it, making room by dropping the oldest. Threads may do so at the same time."""
+    if len(cache) >= limit:
+        for oldest in list(cache)[: 1 + limit // 8]:
+            cache.pop(oldest, None)
+    cache[key] = value
+    return value
+
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from remx.errors import OutOfMemoryError, ParameterError
 
@@ -98,6 +98,16 @@ def allocate(size: int) -> NDArray[np.uint8]:
     with suppress(OSError):  # Only advice, which a kernel built without huge pages refuses.
         pages.madvise(mmap.MADV_HUGEPAGE, -whole.ctypes.data % HUGE_PAGE, size)
     return aligned(whole, size, HUGE_PAGE)
+
+
+def discard(part: NDArray[np.uint8]) -> None:
+    """Give the system back the whole pages within a slice of a large block from `allocate`. Their content is lost."""
+    whole: Any = part.base
+    if len(part) >= mmap.PAGESIZE and isinstance(pages := getattr(whole.base, "obj", None), mmap.mmap):
+        start = part.ctypes.data - whole.ctypes.data
+        first, end = start + -start % mmap.PAGESIZE, (start + len(part)) // mmap.PAGESIZE * mmap.PAGESIZE
+        with suppress(OSError):  # Locked pages stay.
+            pages.madvise(mmap.MADV_DONTNEED, first, end - first)
 
 
 def make_private_folder(folder: Path) -> None:

@@ -140,3 +140,32 @@ def test_real_models_have_a_variable_for_each_weight(corpus):
         names = {node.name for node in read_graph(folder / "model-symbol.json").nodes}
         weights = [key[4:] for key in read_arrays(folder / "model-0000.params") if key.startswith("arg:")]
         assert names & set(weights), folder.name
+
+
+def large_arrays():
+    """Enough for a file that is read whole. Those after the odd one do not lie at multiples of their element's size."""
+    random = np.random.default_rng(0)
+    sizes = {"first": 1 << 20, "tiny": 3, "second": 70_001}
+    arrays = {name: random.random(size, np.float32) for name, size in sizes.items()}
+    arrays |= {"flags": random.random(99_999) < 0.5, "shifted": random.random(600_000), "last": arrays["second"] + 1}
+    return arrays | {"empty": np.zeros((0, 3), np.float32)}
+
+
+@pytest.mark.parametrize("kept", large_arrays())
+def test_an_array_of_a_large_file_outlasts_the_file_and_its_neighbours(tmp_path, kept):
+    path, arrays = tmp_path / "large.params", large_arrays()
+    write_arrays(path, arrays | {"sparse": CSR})
+    loaded = read_arrays(path)
+    assert_array_equal(loaded["sparse"].indices, CSR.indices)
+    view = loaded[kept][1:]
+    del loaded
+    path.write_bytes(b"shorter")
+    assert view.flags.aligned and view.flags.writeable
+    assert_array_equal(view, arrays[kept][1:], strict=True)
+
+
+@pytest.mark.parametrize("missing", [1, 200, 300_000, 5_000_000])
+def test_a_large_file_that_is_cut_short_is_refused(tmp_path, missing):
+    (path := tmp_path / "large.params").write_bytes(saved(write_arrays, large_arrays())[:-missing])
+    with pytest.raises(FormatError, match=r"large\.params, byte \d+: the file is truncated"):
+        read_arrays(path)

@@ -1,6 +1,8 @@
 """Finding a model's files, calling it, sharing it and timing it."""
 
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -126,3 +128,18 @@ def test_a_sparse_input_is_never_made_dense(form, tmp_path):
     for rows in (matrix, matrix[:2]):
         assert_allclose(model(form(rows)), np.sqrt(rows @ weight.T), rtol=1e-6)
     assert_allclose(model(matrix[:2].toarray()), model(matrix[:2]), rtol=1e-4)
+
+
+def test_large_weights_outlast_their_file_and_need_no_arrays(tmp_path):
+    weight = np.random.default_rng(0).standard_normal((1100, 1000), np.float32)
+    sym.FullyConnected(sym.var("data"), num_hidden=1100, no_bias=True, name="fc").save(tmp_path / "big-symbol.json")
+    nd.save(tmp_path / "big-0000.params", {"arg:fc_weight": nd.array(weight)})
+    program = """
+import sys, numpy, remx
+model = remx.load("big")
+open("big-0000.params", "wb").close()
+numpy.save("result.npy", model(numpy.ones((40, 1000), "float32")))
+assert not {"remx.ndarray", "remx.engine"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert_allclose(np.load(tmp_path / "result.npy"), np.tile(weight.sum(1), (40, 1)), atol=1e-3)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from remx.backends.cpu.native import Native
-from remx.compiler.immediate import run_native
+from remx.backends.cpu.slab import SMALLEST_SLAB, Slab
+from remx.compiler.immediate import aligned_empty, run_native_into
 from remx.compiler.placement import VIEWS
 from remx.compiler.program import Memo
 from remx.compiler.rewriting import Fixed
@@ -19,6 +20,7 @@ from remx.core.evaluation import function_of, quiet
 from remx.core.graph import topological_order
 from remx.core.sources import Constant
 from remx.core.tensor import Node
+from remx.system import CACHE_LINE
 
 
 class Derived:
@@ -48,8 +50,9 @@ def fold(
 
     nodes = topological_order([tensor for tensor in names if tensor in wanted], values)
     uses = Counter([x for node in nodes for x in node.inputs])
+    empty = _allocator({x for node in nodes if isinstance(node.primitive, Native) for x in node.outputs if x in wanted})
     for node in nodes:
-        results = quiet.copy().run(_compute, node, [values[x] for x in node.inputs], threads)
+        results = quiet.copy().run(_compute, node, [values[x] for x in node.inputs], empty, threads)
         for output, buffer in zip(node.outputs, results, strict=True):
             if output in wanted:
                 derived, index = names[output]
@@ -88,8 +91,17 @@ def _key(node: Node, inputs: Sequence[Hashable]) -> Hashable:
     return node.primitive, *inputs
 
 
-def _compute(node: Node, buffers: Sequence[Buffer], threads: int) -> Sequence[Buffer]:
+def _allocator(lasting: Collection[Tensor]) -> Callable[[Tensor], Buffer]:
+    """Return what finds memory for a tensor. The `lasting` ones share a slab."""
+    size = sum(x.size * x.dtype.itemsize + CACHE_LINE for x in lasting)
+    slab = Slab(size) if size >= SMALLEST_SLAB else None
+    return lambda x: slab.take(*x.spec) if slab and x in lasting else aligned_empty(x.spec)
+
+
+def _compute(
+    node: Node, buffers: Sequence[Buffer], empty: Callable[[Tensor], Buffer], threads: int
+) -> Sequence[Buffer]:
     if isinstance(node.primitive, Native):
-        return run_native(node.primitive, buffers, [output.spec for output in node.outputs], threads)
+        return run_native_into(node.primitive, buffers, [*map(empty, node.outputs)], threads)
     results = function_of(node)(*buffers)
     return [np.asarray(result) for result in (results if node.several else [results])]

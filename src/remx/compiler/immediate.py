@@ -25,9 +25,13 @@ def aligned_empty(spec: Spec) -> Buffer:
 
 def run_native(primitive: Native, buffers: Sequence[Buffer], specs: Sequence[Spec], threads: int) -> list[Buffer]:
     """Return the outputs, which have `specs`."""
+    return run_native_into(primitive, buffers, [aligned_empty(spec) for spec in specs], threads)
+
+
+def run_native_into(primitive: Native, buffers: Sequence[Buffer], outputs: list[Buffer], threads: int) -> list[Buffer]:
+    """Fill `outputs`, and return them."""
     buffers = list(buffers)
     for position in primitive.misfits([view_of(buffer) for buffer in buffers]):
         buffers[position] = buffers[position].copy()
-    outputs = [aligned_empty(spec) for spec in specs]
     StepTable(primitive.steps([*map(view_of, buffers)], [*map(view_of, outputs)])).run([0], threads)
     return outputs

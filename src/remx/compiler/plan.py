@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from remx import dag, timeline
+from remx import timeline
 from remx.backends.cpu.driver import SideBySide, StepTable
 from remx.backends.cpu.kernels.loops.primitive import copy_steps
 from remx.backends.cpu.native import Native, View
@@ -78,6 +78,8 @@ class Plan:
     @cached_property
     def chains(self) -> list[list[str]]:
         """The steps' labels, in runs within which each step waits only for the one before."""
+        from remx import dag  # it brings the engine, which running a plan does not need
+
         graph = dag.Graph.from_names((reads, writes) for _, reads, writes in self._accesses)
         return [[self._accesses[step][0] for step in chain] for chain in graph.chains().values()]
 

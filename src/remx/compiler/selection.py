@@ -24,14 +24,15 @@ _PAIRWISE = {"sum": core.add, "prod": core.multiply, "max": core.maximum, "min":
 
 
 @cache
-def _import_rules() -> None:
+def import_rules() -> None:
+    """Import the kernels, which register their rules."""
     for module in walk_packages(kernels.__path__, f"{kernels.__name__}."):
         import_module(module.name)
 
 
 def select(graph: Graph, stage: Stage, fixed: Fixed, options: Options) -> Graph:
     """Return `graph` after the rules of one stage."""
-    _import_rules()
+    import_rules()
     if stage != "select" and not any((stage, type(node.primitive)) in RULES for node in graph.nodes):
         return graph
     mapping: dict[Tensor, Tensor] = {}

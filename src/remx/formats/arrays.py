@@ -1,7 +1,9 @@
 """Array files (`.params`, `.nd`) of every MXNet version, told apart from NumPy's by their first bytes."""
 
+import os
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -14,6 +16,7 @@ from remx.errors import FormatError, MXNetError
 from remx.formats import npy
 from remx.formats.binary import MAX_AXES, Cursor, Stored, as_bytes, checked, index_array
 from remx.formats.files import Source, Target, bytes_left, name_of, reading, writing
+from remx.formats.whole import WholeFile
 
 _LIST_MAGIC = struct.pack("<Q", 0x112)
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -24,12 +27,22 @@ _FIRST_CPU = struct.pack("<ii", 1, 0)
 MAX_EMPTY_CSR_ROWS = 1 << 27
 
 
-def read_arrays(source: Source, np_shape: bool | None = None) -> list[Stored | None] | dict[str, Stored | None]:
+def read_ahead(source: Source) -> Source | WholeFile:
+    """What to give `read_arrays` in place of `source`. If that is a large file, another thread reads it meanwhile."""
+    return (WholeFile.if_large(source, _LIST_MAGIC) if isinstance(source, str | os.PathLike) else None) or source
+
+
+def read_arrays(
+    source: Source | WholeFile, np_shape: bool | None = None
+) -> list[Stored | None] | dict[str, Stored | None]:
     """The arrays of an MXNet, npz or npy file: a dict if they have names, else a list.
 
     `None` stands for an array that was saved before it had a shape. Sparse arrays have passed the full format check.
     An extent of 0 means empty under NumPy's conventions and otherwise unknown; given `np_shape`, the file must agree.
     """
+    if isinstance(source, WholeFile) or isinstance(source := read_ahead(source), WholeFile):
+        with closing(source.cursor()) as whole:
+            return _read_list(whole, source.name, np_shape)
     name = name_of(source)
     with reading(source) as stream:
         start = stream.tell()

@@ -36,7 +36,7 @@ class Cursor:
 
     def take(self, count: int) -> bytes:
         """The next `count` bytes."""
-        if count > self._size - self.position or len(content := self._stream.read(count)) != count:
+        if count > self._size - self.position or len(content := self._read(count)) != count:
             raise self._truncated(count)
         self.position += count
         return content
@@ -54,15 +54,22 @@ class Cursor:
         count = math.prod(shape) * dtype.itemsize
         if count > self._size - self.position:
             raise self._truncated(count)
+        array = self._read_array(shape, dtype, count)
+        self.position += count
+        if dtype == np.bool_:
+            np.not_equal(array.view(np.uint8), 0, out=array)  # Kernels rely on true being exactly 1.
+        return array
+
+    def _read(self, count: int) -> bytes:
+        return self._stream.read(count)
+
+    def _read_array(self, shape: tuple[int, ...], dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         array = np.empty(shape, dtype)
         memory = as_bytes(array)
         for start in range(0, count, _PIECE_BYTES):
             piece = memory[start : start + _PIECE_BYTES]
             if self._stream.readinto(piece) != len(piece):  # type: ignore[attr-defined]
                 raise self._truncated(count)
-        self.position += count
-        if dtype == np.bool_:
-            np.not_equal(array.view(np.uint8), 0, out=array)  # Kernels rely on true being exactly 1.
         return array
 
 

@@ -16,7 +16,7 @@ Source = FilePath | bytes | bytearray | memoryview | BinaryIO
 Target = FilePath | BinaryIO
 
 
-def name_of(source: Source) -> str:
+def name_of(source: object) -> str:
     """What an error message calls `source`."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)

@@ -1,32 +1,40 @@
 """From what a user calls a model (a file, a prefix, a folder) to a `Model`."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from remx import symbol
+import remx
 from remx.compiler import Options, Precision
+from remx.compiler.program import compile_setting
 from remx.core import Buffer
+from remx.core.collector import collector_paused
 from remx.core.sparse_format import CsrParts, RowSparseParts
-from remx.errors import FileError, FormatError, GraphError, ParameterError
-from remx.formats.arrays import read_arrays
+from remx.errors import DTypeError, FileError, FormatError, GraphError, ParameterError
+from remx.formats.arrays import read_ahead, read_arrays
 from remx.formats.files import FilePath, Source, file_errors, name_of
+from remx.formats.whole import WholeFile
 from remx.inference.model import Model
-from remx.inference.symbolic import SymbolNetwork
-from remx.symbol.running import marked_options
+
+if TYPE_CHECKING:
+    from remx.symbol import Symbol
 
 _GRAPH_FILE = re.compile(r"(.*?)(-symbol)?\.json(\.gz)?")
 _NET_SUFFIXES = (".pb", ".pbtxt", ".prototxt")
 _WEIGHTS_FILE = re.compile(r"(.*?)(?:-(\d{4,}))?\.params")
 
 
+@collector_paused()
 def load(
-    path: FilePath | symbol.Symbol,
+    path: FilePath | Symbol,
     params: Source | Mapping[str, Any] | None = None,
     epoch: int | None = None,
     precision: Precision = "auto",
@@ -43,30 +51,50 @@ def load(
     if params is not None and epoch is not None:
         raise ParameterError("give either params or epoch, not both")
     outputs = [outputs] if isinstance(outputs, str) else outputs
-    if not isinstance(path, symbol.Symbol) and (nets := caffe2_nets(Path(path))) is not None:
+    if not isinstance(path, str | os.PathLike):
+        if not isinstance(path, remx.symbol.Symbol):
+            raise DTypeError(f"load takes a path or a symbol, not {type(path).__name__}")
+        return _load_symbol(path, params, outputs, options)
+    if (nets := caffe2_nets(Path(path))) is not None:
         from remx.inference.caffe2 import load_network  # protobuf is slow to import
 
         if epoch is not None:
             raise ParameterError("a Caffe2 model has no epochs; name its init net with params")
         return Model(load_network(Path(path), nets, params, outputs), options)
-    if isinstance(path, symbol.Symbol):
-        graph, name = path, "the symbol"
-    else:
-        graph_file = find_graph(Path(path))
-        graph, name = symbol.load(graph_file), str(graph_file)
-        if params is None:
-            params = path if epoch is None and Path(path).suffix == ".params" else _find_weights(graph_file, epoch)
-    if precision == "auto" and (marked := marked_options(graph._graph)):
+    graph_file = find_graph(Path(path))
+    if params is None and graph_file.exists():
+        params = path if epoch is None and Path(path).suffix == ".params" else _find_weights(graph_file, epoch)
+    return _load_symbol(graph_file, params, outputs, options)
+
+
+def _load_symbol(
+    given: Path | Symbol, params: Source | Mapping[str, Any] | None, outputs: Sequence[str] | None, options: Options
+) -> Model:
+    # A large file of weights is read while Python imports what the model will need.
+    pending = None if params is None or isinstance(params, Mapping) else read_ahead(params)
+    from remx.inference.symbolic import SymbolNetwork
+    from remx.symbol.lowering import marked_options
+
+    graph, name = (remx.symbol.load(given), str(given)) if isinstance(given, Path) else (given, "the symbol")
+    if options.precision == "auto" and (marked := marked_options(graph._graph)):
         options = replace(options, precision=marked.precision)
     if outputs is not None:
         graph = _select(graph, outputs, name)
-    if params is None:
-        weights, source = {}, "the call (pass params=)" if graph is path else f"any .params file beside {name}"
-    elif isinstance(params, Mapping):
+    if isinstance(pending, WholeFile) and compile_setting() != "never":
+        _import_backend()
+    if isinstance(params, Mapping):
         weights, source = {key: _copied(value) for key, value in params.items()}, "params"
+    elif pending is not None:
+        weights, source = read_weights(pending), name_of(pending)
     else:
-        weights, source = read_weights(params), name_of(params)
+        weights, source = {}, "the call (pass params=)" if graph is given else f"any .params file beside {name}"
     return Model(SymbolNetwork(graph, without_prefixes(weights), name, source), options)
+
+
+def _import_backend() -> None:
+    import_module("remx.compiler.pipeline")
+    import_module("remx.compiler.selection").import_rules()
+    import_module("remx.backends.cpu.jit")
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -117,7 +145,7 @@ def _find_weights(graph_file: Path, epoch: int | None) -> Path | None:
     return next(iter(matches)) if alone else None
 
 
-def _select(graph: symbol.Symbol, names: Sequence[str], where: str) -> symbol.Symbol:
+def _select(graph: Symbol, names: Sequence[str], where: str) -> Symbol:
     entries = {entry.name: entry for entry in graph.get_internals()._entries}
     layers = {entry.node.name: entry for entry in entries.values() if entry.output == 0}
     if unknown := [name for name in names if name not in entries and name not in layers]:
@@ -125,7 +153,7 @@ def _select(graph: symbol.Symbol, names: Sequence[str], where: str) -> symbol.Sy
         raise GraphError(f"{where} has no layer {unknown[0]!r}; its last ones are {last}")
     if not names:
         raise ParameterError("outputs must name at least one layer")
-    return symbol.Symbol(entries.get(name) or layers[name] for name in names)
+    return remx.symbol.Symbol(entries.get(name) or layers[name] for name in names)
 
 
 def _copied(value: Any) -> Buffer:
@@ -137,7 +165,7 @@ def without_prefixes(weights: Mapping[str, Buffer]) -> dict[str, Buffer]:
     return {key[4:] if key.startswith(("arg:", "aux:")) else key: value for key, value in weights.items()}
 
 
-def read_weights(source: Source) -> dict[str, Buffer]:
+def read_weights(source: Source | WholeFile) -> dict[str, Buffer]:
     """Return the arrays of a weights file, all dense."""
     stored = read_arrays(source)
     if stored and not isinstance(stored, dict):

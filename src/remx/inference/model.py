@@ -1,22 +1,22 @@
 """A trained network as a function of NumPy arrays."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from statistics import fmean
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from remx import ndarray
+import remx
 from remx.compiler import Memo, Options, Program
 from remx.context import cpu
 from remx.core import Buffer, DType, Spec
+from remx.core.collector import collector_paused
 from remx.core.random import streams
 from remx.errors import DTypeError, GraphError, ParameterError
 from remx.formats.files import Target
 from remx.inference.network import InputShapes, Network
+from remx.lazy import remember
 from remx.printing import printable
-from remx.symbol.running import remember
 from remx.system import lock_per_process
 
 _MAX_SIZES = 128
@@ -127,7 +127,7 @@ class Model:
 
     def _converted(self, name: str, value: Any) -> Any:
         if hasattr(value, "tocsr") or getattr(value, "stype", "default") != "default":
-            matrix = ndarray.sparse.array(value, cpu(), self._dtype_for(name, np.dtype(value.dtype)))
+            matrix = remx.ndarray.sparse.array(value, cpu(), self._dtype_for(name, np.dtype(value.dtype)))
             return matrix if self.network.takes_sparse else matrix.asnumpy()
         try:
             array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
@@ -140,6 +140,7 @@ class Model:
             raise DTypeError(f"the input {name!r} must hold real numbers, not {given}")
         return self.network.input_dtype(name, given)
 
+    @collector_paused()
     def _make_plan(self, arrays: Mapping[str, Any]) -> _Plan:
         specs = {name: Spec(array.shape, np.dtype(array.dtype)) for name, array in arrays.items()}
         dense = all(isinstance(array, np.ndarray) for array in arrays.values())
@@ -199,7 +200,8 @@ class Model:
             return [StepTime(self.network.name, "all layers", _mean_seconds(plan, buffers, runs))]
         samples = [plan.runner.profile(*buffers, *streams.draw(cpu(), plan.seeds)) for _ in range(runs)]
         return [
-            StepTime(step[0][0], step[0][1], fmean(each[2] for each in step)) for step in zip(*samples, strict=True)
+            StepTime(step[0][0], step[0][1], sum(each[2] for each in step) / runs)
+            for step in zip(*samples, strict=True)
         ]
 
     def benchmark(

@@ -1,25 +1,30 @@
 """An MXNet symbol with its weights, as a network."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from remx import core, dag
+import remx
+from remx import core
 from remx.compiler import Options
 from remx.context import cpu
 from remx.core import Buffer, DType, Graph, Shape, Spec
 from remx.errors import GraphError, ShapeError
 from remx.inference.network import Foresight, LayerName, Lowered, Network
 from remx.lazy import cached_property
-from remx.ndarray import NDArray
-from remx.ndarray.gradients import Modes
-from remx.symbol import CachedGraph, Symbol
+from remx.symbol import Symbol
 from remx.symbol.calls import OperatorCall
 from remx.symbol.graph import Entry, Node, is_complete, is_weight_name
 from remx.symbol.inference import Inferred, infer, infer_types
 from remx.symbol.lowering import build, close_calls
+
+if TYPE_CHECKING:
+    from remx.ndarray import NDArray
+    from remx.symbol import CachedGraph
 
 
 def listed(names: Sequence[str]) -> str:
@@ -111,7 +116,7 @@ class SymbolNetwork(Network):
 
     def layer_chains(self) -> list[list[str]]:
         nodes = [node for node, _ in self._graph.calls]
-        order = dag.Graph.from_names(([entry.node for entry in node.inputs], [node]) for node in nodes)
+        order = remx.dag.Graph.from_names(([entry.node for entry in node.inputs], [node]) for node in nodes)
         return [[nodes[step].name for step in chain] for chain in order.chains().values()]
 
     def _variable_specs(self, specs: Mapping[str, Spec]) -> dict[Entry, Spec]:
@@ -156,9 +161,13 @@ class SymbolNetwork(Network):
 
     @cached_property
     def _weight_arrays(self) -> dict[str, NDArray]:
-        return {name: NDArray(value, cpu()) for name, value in self.weights.items()}
+        return {name: remx.ndarray.NDArray(value, cpu()) for name, value in self.weights.items()}
 
     def interpret(self, specs: Mapping[str, Spec], options: Options) -> Callable[..., list[Buffer]]:
+        from remx.ndarray import NDArray  # most networks are lowered, and need no arrays
+        from remx.ndarray.gradients import Modes
+        from remx.symbol import CachedGraph
+
         if options not in self._variants:
             self._variants[options] = CachedGraph(self._graph, self.weights, options)
         cached, variables = self._variants[options], self._variable_specs(specs)

@@ -17,8 +17,6 @@ from remx.symbol.creation import ones as ones
 from remx.symbol.creation import zeros as zeros
 from remx.symbol.custom import Custom as Custom
 from remx.symbol.lowering import lower_graph as _lower_graph
-from remx.symbol.running import CachedGraph as CachedGraph
-from remx.symbol.running import CachedOp as CachedOp
 from remx.symbol.symbol import Group as Group
 from remx.symbol.symbol import Symbol as Symbol
 from remx.symbol.symbol import Variable as Variable
@@ -42,10 +40,14 @@ def lower(symbol: Symbol, specs: _Sequence[_core.Spec], is_train: bool = False) 
 def __getattr__(name: str) -> _Any:
     if name in _ON_FIRST_USE:
         return _import_module(f"{__name__}.{_ON_FIRST_USE[name]}")
+    if name in ("CachedGraph", "CachedOp"):  # they need arrays, and a `Model` does not
+        return getattr(_import_module(f"{__name__}.running"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 if TYPE_CHECKING:
     from remx.frontend.stubs.public import *  # noqa: F403
+    from remx.symbol.running import CachedGraph as CachedGraph
+    from remx.symbol.running import CachedOp as CachedOp
 
 _frontend.publish(globals())

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import remx  # `remx.ndarray` is imported on first use, which a `Model` never comes to
 from remx import core, ops
 from remx.compiler import Options
 from remx.core import DType, Shape, Spec, Tensor
 from remx.errors import DTypeError, GraphError, ShapeError
 from remx.lazy import cached_property
-from remx.ndarray.base import Array
-from remx.ndarray.dispatch import invoke
 from remx.ops.registry import Operator, Parameters
 from remx.symbol.graph import PartialShape, is_complete, partial_shape
+
+if TYPE_CHECKING:
+    from remx.ndarray.base import Array
 
 
 class Memory(NamedTuple):
@@ -81,7 +83,7 @@ class OperatorCall(Call):
         return self.operator.apply(inputs, self.parameters, is_train)
 
     def run(self, inputs: Sequence[Array], kind: type[Any], memory: Memory) -> Sequence[Array]:
-        return invoke(self.operator, inputs, self._given, kind)
+        return remx.ndarray.dispatch.invoke(self.operator, inputs, self._given, kind)
 
     def stated_shape(self, np_shape: bool) -> PartialShape:
         """Return the shape that the parameters of a call without inputs give."""

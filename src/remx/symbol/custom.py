@@ -1,17 +1,21 @@
 """Nodes for operators written in Python."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from remx import util
 from remx.context import current_context
 from remx.core import DType, as_dtype
 from remx.errors import DTypeError, MXNetError
-from remx.ndarray.custom import CustomOperator, registered_operator
 from remx.symbol import composition
 from remx.symbol.calls import SPECIAL_CALLS, Call, Memory, make_call, parameters_among
 from remx.symbol.graph import PartialShape, is_complete, partial_shape, public_shape
 from remx.symbol.symbol import Symbol
+
+if TYPE_CHECKING:
+    from remx.ndarray.custom import CustomOperator
 
 
 class CustomCall(Call):
@@ -47,7 +51,13 @@ class CustomCall(Call):
         return self._operator(inputs, kind, current_context(), memory.kept)
 
 
-SPECIAL_CALLS["Custom"] = lambda attrs, _: CustomCall("Custom", registered_operator(parameters_among(attrs)))
+def _registered_call(attrs: Mapping[str, str], subgraphs: Sequence[Any]) -> CustomCall:
+    from remx.ndarray.custom import registered_operator  # a `Model` needs no arrays
+
+    return CustomCall("Custom", registered_operator(parameters_among(attrs)))
+
+
+SPECIAL_CALLS["Custom"] = _registered_call
 
 
 def Custom(*data: Symbol, name: str | None = None, attr: Mapping[str, str] | None = None, **kwargs: Any) -> Symbol:

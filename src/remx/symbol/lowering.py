@@ -1,14 +1,22 @@
 """From a graph of operators to one of primitives, for given shapes and types."""
 
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from typing import cast
 
 from remx import core
+from remx.compiler import Options, Precision
 from remx.core import Graph, Spec, Tensor
 from remx.core.collector import collector_paused
 from remx.errors import MXNetError
 from remx.symbol.calls import Call, OperatorCall
 from remx.symbol.graph import Entry, Node, OperatorGraph, PartialShape, blaming
 from remx.symbol.inference import infer
+
+
+def marked_options(graph: OperatorGraph) -> Options | None:
+    """Return the options of a graph that `amp.convert_symbol` has marked with a precision."""
+    precision = graph.heads[0].node.attrs.get("__precision__")
+    return Options(cast(Precision, precision)) if precision else None
 
 
 def close_calls(graph: OperatorGraph, specs: Iterable[Spec]) -> dict[Node, Call]:

@@ -8,35 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from itertools import groupby
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias
 
-from remx.compiler import Options, Precision, Program
+from remx.compiler import Options, Program
 from remx.context import Context, current_context
 from remx.errors import DTypeError, GraphError
+from remx.lazy import remember
 from remx.ndarray import NDArray, execution
 from remx.ndarray.base import Array
 from remx.ndarray.tape import Rule, mode
 from remx.symbol.calls import Call, Memory
 from remx.symbol.graph import Entry, Node, OperatorGraph, blaming
-from remx.symbol.lowering import close_calls, lower_part
+from remx.symbol.lowering import close_calls, lower_part, marked_options
 from remx.symbol.storage import asks_for_sparse, infer_stypes
 
 Observer: TypeAlias = Callable[[str, str, Any, bool], object]
 """Is shown a value's name, the operator's name, the array, and whether it is an input of that operator."""
 
-_MAX_SIZES = 64
 _NAMED_INPUT = frozenset({"Dropout", "L2Normalization", "LRN", "log_softmax"})
 """Monitors see the only input of other operators that keep its shape under a number."""
-_Value = TypeVar("_Value")
-
-
-def remember(cache: dict[Any, _Value], key: Hashable, value: _Value, limit: int = _MAX_SIZES) -> _Value:
-    """Store a value and return it, making room by dropping the oldest. Threads may do so at the same time."""
-    if len(cache) >= limit:
-        for oldest in list(cache)[: 1 + limit // 8]:
-            cache.pop(oldest, None)
-    cache[key] = value
-    return value
 
 
 def _signature(arrays: Sequence[Array]) -> tuple[Any, ...]:
@@ -73,12 +63,6 @@ class _Part:
 
 
 _Stage: TypeAlias = _Part | tuple[Node, Call]
-
-
-def marked_options(graph: OperatorGraph) -> Options | None:
-    """Return the options of a graph that `amp.convert_symbol` has marked with a precision."""
-    precision = graph.heads[0].node.attrs.get("__precision__")
-    return Options(cast(Precision, precision)) if precision else None
 
 
 class CachedGraph:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import remx
 from remx.attribute import AttrScope
 from remx.base import _as_list
 from remx.errors import GraphError
 from remx.frontend.nesting import leaves, nested_like, step_results
-from remx.ndarray.control_flow import iteration_limit
 from remx.symbol import composition
 from remx.symbol.calls import make_call
 from remx.symbol.graph import Entry, Node, rebuilt, topological_order
@@ -102,7 +102,10 @@ def while_loop(
 
     Return the outputs, stacked and padded with zeros to `max_iterations` rows, and the last `loop_vars`.
     """
-    limit, states = iteration_limit(max_iterations), _symbols(loop_vars, "while_loop: loop_vars")
+    limit, states = (
+        remx.ndarray.control_flow.iteration_limit(max_iterations),
+        _symbols(loop_vars, "while_loop: loop_vars"),
+    )
     if not states:
         raise GraphError("while_loop: needs at least one loop variable")
     with _Body(f"{name}_cond") as test:

@@ -1,0 +1,46 @@
+"""Arrays that are made together, side by side on huge pages.
+
+Most weights are smaller than a huge page, and small pages take ten times as long to come by, byte for byte.
+"""
+
+from math import prod
+from weakref import finalize
+
+import numpy as np
+
+from remx import system
+from remx.core import Buffer, DType, Shape
+
+SMALLEST_SLAB = 2 * system.HUGE_PAGE
+"""Fewer bytes than these gain nothing from a slab."""
+
+_LONGEST_GAP = 1 << 16
+"""Fewer bytes than these are not worth breaking up a huge page for."""
+
+
+class Slab:
+    """Memory that is handed out from its start. An array gives its own pages back, so none keeps the others'."""
+
+    def __init__(self, size: int) -> None:
+        self.memory = system.allocate(size)
+        self._taken = 0
+
+    def take(self, shape: Shape, dtype: DType) -> Buffer:
+        """Return an array on the next free cache line."""
+        return self.take_at(self._taken + -self._taken % system.CACHE_LINE, shape, dtype)
+
+    def take_at(self, start: int, shape: Shape, dtype: DType) -> Buffer:
+        """Return the array whose first byte is at `start`. The content before it that nobody took may be lost."""
+        self.skip_to(start)
+        self._taken += prod(shape) * dtype.itemsize
+        part = self.memory[start : self._taken]
+        # Views keep `owner` alive, and not the whole memory, because NumPy does not look through a memoryview.
+        owner = np.frombuffer(part.data, dtype)
+        finalize(owner, system.discard, part).atexit = False
+        return owner.reshape(shape)
+
+    def skip_to(self, end: int) -> None:
+        """Give up what is still free before `end`."""
+        if end - self._taken >= _LONGEST_GAP:
+            system.discard(self.memory[self._taken : end])
+        self._taken = end
