@@ -6,8 +6,8 @@ It knows shapes, caches and instruction sets, and measures nothing, so the same 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from math import hypot, prod, sqrt
-from typing import NamedTuple
+from math import hypot, inf, prod, sqrt
+from typing import Any, NamedTuple
 
 from remx.backends.cpu.isa import InstructionSet, caches
 from remx.backends.cpu.kernels.product.arithmetic import ceil_div, power_of_two, round_up
@@ -241,8 +241,16 @@ def _plans(machine: Machine, problem: Problem, tile: Tile, work: _Work) -> Itera
     for row_parts, column_parts in _divisions(machine.threads, problem.groups, tiles, panels):
         own = ceil_div(tiles, row_parts)
         for blocks in sorted({ceil_div(own, min(limit, most)) for limit in (1, 2, 4, 8, most)}):
-            plan = Plan(0, tile, row_parts, column_parts, ceil_div(own, blocks))
-            yield plan._replace(cycles=_cycles(machine, problem, work, plan))
+            way = tile, row_parts, column_parts, ceil_div(own, blocks)
+            yield Plan(_cycles(machine, problem, work, Plan(0, *way)), *way)
+
+
+def _least_cycles(machine: Machine, problem: Problem, tile: Tile, work: _Work) -> float:
+    """What no way to divide a product can beat: all threads are busy, either multiplying or reading weights."""
+    tiles, panels = ceil_div(problem.rows, tile.rows), ceil_div(problem.columns, tile.width)
+    weights = work.matrices * panels * problem.depth * tile.width * 4
+    rate = _MEMORY_RATE if machine.cold and problem.fixed else _CACHE_RATE
+    return (max(tiles * panels * work.multiply, weights / rate) + tiles * work.fill) / machine.threads
 
 
 def _in_pieces(plan: Plan, machine: Machine, problem: Problem) -> Plan:
@@ -283,16 +291,25 @@ def plan_winograd(
     machine: Machine, batch: int, sweep: Sweep, direct: Problem, like: Filtering | None = None
 ) -> Filtering | None:
     """The best way, if some transform fits the window; or else the best with the kernel of a plan that it is `like`."""
-    channels, plans = direct.depth // max(taps_in(sweep), 1), []
+    channels, candidates = direct.depth // max(taps_in(sweep), 1), list[Any]()
+    usual = [(like.plan.tile, 0)] if like else tiles_for(machine, direct.columns)
+    tiles = [(replace(tile, pitch=max(64, power_of_two(channels)) + 16), rank) for tile, rank in usual]
     for choice, transforms in enumerate([like.transforms] if like else transforms_for(sweep)):
         problem = Problem(1, batch * patches_in(sweep, transforms), channels, direct.columns, direct.fixed)
-        for tile, rank in [(like.plan.tile, 0)] if like else tiles_for(machine, direct.columns):
-            tile = replace(tile, pitch=max(64, power_of_two(channels)) + 16)
-            work = _winograd_work(problem, tile, transforms)
-            plan = min(_plans(machine, problem, tile, work), key=lambda plan: plan.cycles)
-            plan = plan._replace(cycles=_handicapped(plan.cycles, rank + 2 * (choice > 0)))
-            plans.append(Filtering(_in_pieces(plan, machine, problem), transforms))
-    return min(plans, key=lambda each: each.plan.cycles, default=None)
+        for tile, rank in tiles:
+            work, unusual = _winograd_work(problem, tile, transforms), rank + 2 * (choice > 0)
+            least = _handicapped(_least_cycles(machine, problem, tile, work), unusual)
+            candidates.append((least, len(candidates), problem, tile, work, unusual, transforms))
+    # There are thousands of ways, so only those candidates are divided that could still win.
+    best, cycles_and_order = None, (inf, 0)
+    for least, order, problem, tile, work, unusual, transforms in sorted(candidates):
+        if least > cycles_and_order[0]:
+            break
+        plan = min(_plans(machine, problem, tile, work), key=lambda plan: plan.cycles)
+        plan = plan._replace(cycles=_handicapped(plan.cycles, unusual))
+        if (plan.cycles, order) < cycles_and_order:
+            best, cycles_and_order = Filtering(_in_pieces(plan, machine, problem), transforms), (plan.cycles, order)
+    return best
 
 
 class StemPlan(NamedTuple):
