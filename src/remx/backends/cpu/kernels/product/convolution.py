@@ -51,6 +51,11 @@ _WINOGRAD_MARGIN = 0.9
 """It costs memory and accuracy, so it must win clearly."""
 
 
+def _to_beat(direct: Plan) -> float:
+    """The cycles that minimal filtering must stay under. Splitting costs more accuracy, so it gets no head start."""
+    return direct.cycles * (1 if direct.tile.method == "amx_split" else _WINOGRAD_MARGIN)
+
+
 def _is_supported(node: Node) -> bool:
     return all(x.dtype == core.float32 and x.size and x.ndim <= 5 for x in (*node.inputs, *node.outputs))
 
@@ -123,7 +128,7 @@ def _correlate(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, target: Target)
     plan = plan_product(machine, problem)
     if groups == 1 and machine.rearranges:
         best = plan_winograd_gradient(machine.for_winograd, x.shape[0], sweep, channels, columns)
-        if best and best.cycles < _WINOGRAD_MARGIN * plan.cycles * x.shape[0] / images:
+        if best and best.cycles < _to_beat(plan) * x.shape[0] / images:
             return winograd_gradient(x, dy, sweep, best, machine.for_winograd)
     x, sweep, joined = _join_taps(x, sweep, groups)
     leading = (size[-1], channels, *size[:-1]) if joined else (channels, *size)
@@ -184,7 +189,7 @@ def _plan_phase(machine: Machine, batch: int, sweep: Sweep, filters: Tensor, fix
     direct = plan_product(machine, usual)
     if groups == 1 and machine.rearranges:
         like = plan_winograd(machine.for_winograd, images, typical, usual)
-        if like and like.plan.cycles < _WINOGRAD_MARGIN * direct.cycles:
+        if like and like.plan.cycles < _to_beat(direct):
             return plan_winograd(machine.for_winograd, batch, sweep, problem, like) or like
     return plan_product(machine, problem, direct.tile)
 
