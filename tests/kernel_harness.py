@@ -40,9 +40,9 @@ def unwritten(size):
 class Steps:
     """The steps of a graph that needs no NumPy, with every tensor in a block of its own and not in an arena."""
 
-    def __init__(self, graph, **options):
+    def __init__(self, graph, fixed=None, **options):
         with mock.patch.object(pipeline, "Plan", lambda placement, *_: placement):
-            self.placement = Program(graph, Options(**options)).plan({}, {})
+            self.placement = Program(graph, Options(**options)).plan(fixed or {}, {})
         self.outputs, self.steps = graph.outputs, []
         for node, inputs, outputs, _ in self.placement.actions:
             self.steps += copy_steps(inputs[0], outputs[0]) if node is None else node.primitive.steps(inputs, outputs)

@@ -6,7 +6,7 @@ from math import prod
 from remx import core
 from remx.core import Convolution, Graph, NormalizeBy, Pool, Shape, Tensor
 from remx.core.composites.convolution import ConvolutionTranspose
-from remx.core.elementwise import Elementwise
+from remx.core.elementwise import Cast, Elementwise
 from remx.core.graph import rebuild
 from remx.core.tensor import Node
 
@@ -81,13 +81,16 @@ def _find_sampled(graph: Graph, consumers: dict[Tensor, list[Node | None]]) -> d
     def stride_of(reader: Node | None, x: Tensor) -> Shape | None:
         if reader is None:
             return None
-        if isinstance(reader.primitive, Elementwise | NormalizeBy):
+        if isinstance(reader.primitive, Elementwise | Cast | NormalizeBy):
             return sampled.get(reader) if reader.outputs[0].shape == x.shape else None
         own = _pointwise_stride(reader)
         return _times(own, sampled.get(reader)) if own and x is not reader.inputs[1] else None
 
     for node in reversed(graph.nodes):
-        if isinstance(node.primitive, Elementwise | NormalizeBy | Convolution) and (y := node.outputs[0]).ndim > 2:
+        if (
+            isinstance(node.primitive, Elementwise | Cast | NormalizeBy | Convolution)
+            and (y := node.outputs[0]).ndim > 2
+        ):
             stride, *others = {stride_of(reader, y) for reader in consumers[y]}
             if stride and not others and max(stride) > 1:
                 sampled[node] = stride

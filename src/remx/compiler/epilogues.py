@@ -16,6 +16,7 @@ from remx.core.tensor import Node
 
 _MOST_COST = 48
 """An epilogue is written out for every register of a tile, so a longer one would bloat the code."""
+_LONGEST_WIDENING = 3
 
 
 def fuse_epilogues(graph: Graph, fixed: Fixed) -> Graph:
@@ -34,6 +35,7 @@ def fuse_epilogues(graph: Graph, fixed: Fixed) -> Graph:
 class _Finder:
     def __init__(self, graph: Graph, fixed: Fixed) -> None:
         self.claimed: set[Node] = set()
+        self._repeated: set[Node] = set()
         self._nodes, self._fixed, self._isa = graph.nodes, fixed, host()
         self._consumers = graph.consumers()
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
@@ -48,11 +50,15 @@ class _Finder:
         region: list[Node] = []
         unread: dict[Tensor, int] = {}
         waiting: list[int] = []
-        best = cost = 0
+        best, cost, narrows, narrowed = 0, 0, producer.primitive.narrows, False
         while cost <= _MOST_COST:
             readers = self._consumers[value]
             unread[value] = len(readers)
-            if len(unread) == 1 and value.dtype == core.float32 and cost:
+            if len(unread) == 1 and narrows and _is_bytes(value):
+                best, narrowed = len(region), True
+            elif narrowed:
+                break
+            elif len(unread) == 1 and value.dtype == core.float32 and cost:
                 best = len(region)
             for reader in set(readers):
                 if reader is not None and self._positions[reader] not in waiting:
@@ -64,20 +70,37 @@ class _Finder:
                     unread[tensor] -= 1
                 elif self._is_private_test(tensor, producer.outputs[0]):
                     region.append(tensor.node)
+                elif narrows:
+                    region += self._widening(tensor, node.outputs[0])
             region.append(node)
             unread, value = {tensor: count for tensor, count in unread.items() if count}, node.outputs[0]
             cost += 0 if isinstance(node.primitive, Reshape) else cost_of(getattr(node.primitive, "name", "cast"))
         if best:
-            self.claimed.update([producer, *region[:best]])
+            self.claimed.update({producer, *region[:best]} - self._repeated)
         return region[:best]
 
     def _fits(self, node: Node, first: Tensor, inside: dict[Tensor, int]) -> bool:
         shape = node.outputs[0].shape
-        if node in self.claimed or shape[-1:] != first.shape[-1:] or node.outputs[0].size != first.size:
+        if node in self.claimed or node in self._repeated:
+            return False
+        if shape[-1:] != first.shape[-1:] or node.outputs[0].size != first.size:
             return False
         if isinstance(node.primitive, Reshape):
             return True
         return is_expressible(node, self._isa) and all(x in inside or extent_of(x.shape, shape) for x in node.inputs)
+
+    def _widening(self, tensor: Tensor, result: Tensor) -> list[Node]:
+        """The nodes that make `tensor` from bytes, such as a quantised residual. Others may need them too."""
+        nodes: list[Node] = []
+        while tensor.shape == result.shape and not _is_bytes(tensor) and len(nodes) < _LONGEST_WIDENING:
+            if not is_expressible(tensor.node, self._isa) or any(x.size > 1 for x in tensor.node.inputs[1:]):
+                return []
+            nodes.insert(0, tensor.node)
+            tensor = tensor.node.inputs[0]
+        if not _is_bytes(tensor) or not self.claimed.isdisjoint(nodes):
+            return []
+        self._repeated.update(nodes)
+        return nodes
 
     def _is_private_test(self, tensor: Tensor, first: Tensor) -> bool:
         """Such as the mask of a ReLU's gradient, which is not worth a kernel of its own."""
@@ -88,6 +111,10 @@ class _Finder:
             and is_expressible(tensor.node, self._isa)
             and self._fits(tensor.node, first, {})
         )
+
+
+def _is_bytes(x: Tensor) -> bool:
+    return x.dtype.char in "bB"
 
 
 def _fused(producer: Node, region: list[Node], mapping: dict[Tensor, Tensor]) -> Tensor:
@@ -110,4 +137,6 @@ def _fused(producer: Node, region: list[Node], mapping: dict[Tensor, Tensor]) ->
     instructions = builder.instructions[: positions[region[-1].outputs[0]] + 1]
     primitive = replace(producer.primitive, epilogue=Epilogue(instructions, tuple(extents)))
     inputs = tuple([mapping.get(tensor, tensor) for tensor in (*producer.inputs, *operands)])
-    return core.reshape(Node(primitive, inputs, like=producer).outputs[0], region[-1].outputs[0].shape)
+    with core.labelled(producer.label):
+        like = core.cast(producer.outputs[0], region[-1].outputs[0].dtype).node
+    return core.reshape(Node(primitive, inputs, like=like).outputs[0], region[-1].outputs[0].shape)

@@ -158,6 +158,15 @@ def slice_one_part(node: Node) -> Replacement:
     return None
 
 
+@_rewrites(Slice)
+def slice_before_widening(node: Node) -> Replacement:
+    """Pick bytes first, so that only those that are wanted become floats."""
+    match node.inputs[0].node:
+        case Node(Cast() as widen, [x]) if x.dtype.itemsize == 1:
+            return widen(node.primitive(x))
+    return None
+
+
 @_rewrites(Convolution)
 def absorb_padding(node: Node) -> Replacement:
     """Zeros around an image are padding of the window, which costs no copy."""

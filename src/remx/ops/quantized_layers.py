@@ -277,7 +277,7 @@ def _run_fused(p: Parameters, inputs: list[Tensor | None], ranges: list[tuple[An
         shared = not p.enable_float_output and p.min_calib_range is None
         largest = core.reduce_max(core.absolute(weight), range(0 if shared else 1, weight.ndim), keepdims=True)
         steps = core.select(largest > 0, largest / 127, 1)
-        real[1], weight_step = core.round_half_even(weight / steps) * steps, core.reduce_max(steps)
+        real[1], weight_step = core.cast(saturate(weight / steps, int8), core.float32) * steps, core.reduce_max(steps)
     else:
         weight_step = step_of(weight.dtype, *ranges[1])
     (result,) = p.subgraphs[0].build([x for x in real if x is not None], False)[0]

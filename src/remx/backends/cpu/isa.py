@@ -75,6 +75,8 @@ def _widest_within(limit: str) -> InstructionSet:
     present = {f"+{name}" for name, enabled in binding.get_host_cpu_features().items() if enabled}
     widest = next(isa for isa in allowed if present.issuperset(isa.features.split(",")))
     extras = ",+avx512bf16" if widest is AVX512 and "+avx512bf16" in present else ""
+    vnni = "+avx512vnni" if widest is AVX512 else "+avxvnni"
+    extras += f",{vnni}" if widest is not BASELINE and vnni in present else ""
     extras += ",+prfchw" if widest is not BASELINE and "+prfchw" in present else ""
     if limit.lower() == "amx" and widest is AVX512 and present >= _AMX_NEEDS and system.permit_amx():
         extras += ",+amx-tile,+amx-bf16"

@@ -106,6 +106,8 @@ class Producer(Native):
     """
 
     epilogue: Epilogue | None = field(default=None, kw_only=True)
+    narrows: ClassVar[bool] = False
+    """Whether the epilogue may end in bytes, which it cannot where partial sums wait in the output."""
 
     def misfits(self, inputs: Sequence[View]) -> list[int]:
         if self.epilogue is None:

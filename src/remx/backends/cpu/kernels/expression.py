@@ -213,6 +213,11 @@ class Epilogue:
     extents: tuple[Extent, ...]
     """Of the operands after the first."""
 
+    @property
+    def dtype(self) -> str:
+        """The type of the result."""
+        return self.instructions[-1].dtype
+
     def layout(self, position: int) -> Layout:
         """Return the layout that one of the operands after the first must have."""
         return Layout.ROWS if self.extents[position] == "full" else Layout.DENSE

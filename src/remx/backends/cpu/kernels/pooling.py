@@ -25,6 +25,7 @@ from remx.backends.cpu.language import (
     minimum,
     select,
     target,
+    type_of,
     vector_loop,
 )
 from remx.backends.cpu.native import Layout, Native, Producer, Target, View, selects
@@ -32,6 +33,7 @@ from remx.backends.cpu.steps import Argument, Kernel, Step
 from remx.core import Shape, Spec, Tensor, Window
 from remx.core import float32 as float32_dtype
 from remx.core.composites.pooling import Pool, PoolGradient
+from remx.core.elementwise import Cast
 from remx.core.tensor import Node
 
 _VECTORS = 4
@@ -93,8 +95,8 @@ def pool_window(
         for pixel, weight in pixels():
             for i, total in enumerate(totals):
                 start = x + pixel * stride + channel + i * lanes
-                value = start.load(lanes, mask)
-                if i * lanes * 4 % CACHE_LINE == 0:
+                value = start.load(lanes, mask).cast(float32)
+                if i * lanes * x.element.size % CACHE_LINE == 0:
                     (start + ahead).prefetch()
                 if kind == "max":
                     total.value = maximum(total.value, value)
@@ -153,6 +155,8 @@ class PoolKernel(Kernel):
     kind: Literal["max", "sum"]
     rank: int
     epilogue: Epilogue | None
+    dtypes: tuple[str, str]
+    """Of the images and of the result."""
 
     def body(
         self,
@@ -168,6 +172,7 @@ class PoolKernel(Kernel):
         words: Arguments,
     ) -> None:
         axes = [words.take(_Axis) for _ in range(self.rank)]
+        x, y = x.cast(type_of(self.dtypes[0])), y.cast(type_of(self.dtypes[1]))
         finish = self.epilogue.bind(words) if self.epilogue else lambda vector, *_: vector
         for line in loop(task * task_lines, minimum((task + 1) * task_lines, lines)):
             for row, pixels in _windows(axes, line):
@@ -198,10 +203,14 @@ class PoolGradientKernel(Kernel):
 
 @dataclass(frozen=True)
 class NativePool(Producer):
+    """Pools in float32. The images may also be bytes."""
+
+    narrows = True
+
     pool: Pool
 
     def infer(self, x: Tensor) -> Spec:
-        return self.pool.infer(x)
+        return Spec(self.pool.infer(x).shape, float32_dtype)
 
     def input_layout(self, position: int) -> Layout:
         return Layout.ROWS
@@ -219,7 +228,8 @@ class NativePool(Producer):
             *_axis_words(window, x.shape[1:-1]),
             *(self.epilogue.arguments(operands) if self.epilogue else ()),
         )
-        return [Step(PoolKernel(self.pool.kind, len(window.size), self.epilogue), words, -(-lines // task_lines))]
+        kernel = PoolKernel(self.pool.kind, len(window.size), self.epilogue, (x.dtype.char, y.dtype.char))
+        return [Step(kernel, words, -(-lines // task_lines))]
 
 
 @dataclass(frozen=True)
@@ -251,7 +261,10 @@ def select_pool(node: Node, target: Target) -> Tensor | None:
     """Take the kernel for float32 windows without gaps."""
     pool = node.primitive
     assert isinstance(pool, Pool)
-    return NativePool(pool)(*node.inputs) if _has_kernel(pool, node.inputs[0]) else None
+    if not _has_kernel(pool, x := node.inputs[0]):
+        return None
+    was_bytes = isinstance(x.node.primitive, Cast) and x.node.inputs[0].dtype.char in "bB"
+    return NativePool(pool)(x.node.inputs[0] if was_bytes else x)
 
 
 @selects(PoolGradient)

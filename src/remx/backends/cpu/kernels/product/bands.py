@@ -92,6 +92,8 @@ def _layer_of(node: Node) -> _Layer | None:
     primitive, result = node.primitive, node.outputs[0].shape
     if not isinstance(primitive, _Local) or len(result) != 4:
         return None
+    if node.inputs[0].dtype != float32 or node.outputs[0].dtype != float32:
+        return None
     source, others = node.inputs[0].shape, len(node.inputs) - 1
     if isinstance(primitive, NativePool):
         slide = sweep_of(primitive.pool.window, source[1:3])[0]

@@ -37,6 +37,7 @@ from remx.backends.cpu.language import (
     select,
     shuffle,
     target,
+    type_of,
     when,
 )
 from remx.backends.cpu.native import Layout, Native, View
@@ -60,12 +61,14 @@ def widen(x: Tensor, groups: int, columns: int) -> Tensor:
     return core.reshape(core.broadcast_to(x[..., None], (*x.shape, columns)), (*x.shape[:-1], groups * columns))
 
 
-def convolve_narrow(x: Tensor, phases: Sequence[tuple[Sweep, Tensor]], shape: Shape, machine: Machine) -> Tensor:
-    """Convolve with the filters ``(groups, columns, channels, *taps)`` of each sweep."""
+def convolve_narrow(
+    x: Tensor, phases: Sequence[tuple[Sweep, Tensor]], shape: Shape, machine: Machine, fill: int = 0
+) -> Tensor:
+    """Convolve with each sweep's filters, ``(groups, columns, channels, *taps)``. Bytes are padded with `fill`."""
     groups, columns, channels = phases[0][1].shape[:3]
     format_ = PanelFormat.whole(machine.isa.lanes)
     flat = [core.reshape(filters, (1, shape[-1], *filters.shape[2:])) for _, filters in phases if filters.size]
-    node = Depthwise(shape, tuple(sweep for sweep, _ in phases), channels, machine)
+    node = Depthwise(shape, tuple(sweep for sweep, _ in phases), channels, machine, fill)
     return node(widen(x, groups, columns), *(pack(filters, format_) for filters in flat))
 
 
@@ -121,10 +124,12 @@ class Line(NamedTuple):
 class _Walk:
     """Takes a task through its lines of results, a few results at a time."""
 
-    def __init__(self, line: Line, scratch: Pointer, arguments: Arguments) -> None:
+    def __init__(self, line: Line, scratch: Pointer, arguments: Arguments, fill: Index = 0) -> None:
+        """The images have the type of `scratch`."""
         self.channels, self._lines, self._tasks, self.tap_lines = (arguments.integer() for _ in range(4))
-        self._line, self._geometry, self._zeros = line, Geometry(line.rank, arguments), clear(scratch, self.channels)
-        self._table = (scratch + round_up(self.channels, 16)).cast(int64)
+        self._line, self._geometry = line, Geometry(line.rank, arguments, scratch.element)
+        self._zeros = clear(scratch, self.channels, fill)
+        self._table = (scratch.cast(float32) + round_up(self.channels, 16)).cast(int64)
 
     def pieces(self, task: Value) -> Iterator[tuple[list[Value], Value]]:
         """Loop over the output rows of each few results, and how many of them exist. The last is repeated."""
@@ -154,14 +159,16 @@ class _Walk:
             for i in range(0, len(distances), 8):
                 steps = constant((distances[i:] + [0] * 8)[:8], int64)
                 present = inside & (steps + coordinate >= 0) & (steps + coordinate < axes[-1].extent)
-                addresses = select(present, steps * (4 * axes[-1].pitch) + start.address, self._zeros.address)
+                offsets = steps * (start.element.size * axes[-1].pitch)
+                addresses = select(present, offsets + start.address, self._zeros.address)
                 (self._table + number * line.table_pitch + i).store(addresses)
             odometer.advance()
 
     def prefetch(self, channel: Value) -> None:
         """Ask for the pixels that the next few results will be the first to read."""
         line, last = self._line, self._table + (self.tap_lines - 1) * self._line.table_pitch
-        start, pitch = Pointer.at(last[len(line.uses()) - 1], float32) + channel, self._geometry.axes[-1].pitch
+        start = Pointer.at(last[len(line.uses()) - 1], self._zeros.element) + channel
+        pitch = self._geometry.axes[-1].pitch
         for i in range(line.results * line.stride):
             (start + pitch * (i + 1)).prefetch()
 
@@ -169,8 +176,8 @@ class _Walk:
         """For one line of taps: each vector of input, the result that it goes to, and the row of its weights."""
         line, lanes = self._line, target().lanes
         for i, uses in enumerate(line.uses().values()):
-            pixel = Pointer.at((self._table + number * line.table_pitch)[i], float32)
-            vector = (pixel + channel).load(lanes, mask)
+            pixel = Pointer.at((self._table + number * line.table_pitch)[i], self._zeros.element)
+            vector = (pixel + channel).load(lanes, mask).cast(float32)
             for member in range(line.group):
                 spread = shuffle(vector, [lane - lane % line.group + member for lane in range(lanes)])
                 for result, tap in uses:
@@ -181,9 +188,12 @@ class _Walk:
 class Depthwise(RowWriter):
     """Takes images, and packed filters for each sweep that has taps."""
 
+    narrows = True
+
     sweeps: tuple[Sweep, ...]
     group: int
     machine: Machine
+    fill: int
 
     def input_layout(self, position: int) -> Layout:
         return Layout.DENSE if position else Layout.LINES
@@ -197,9 +207,10 @@ class Depthwise(RowWriter):
             tasks = tasks_for(vectors * (taps_in(sweep) * self.group * 0.7 + 3), self.machine.threads, lines)
             words = *line.words(sweep, x, self.shape[1:-1], tasks), *self.output_words(inputs, outputs[0])
             unrolled = taps_in(sweep) // line.taps * (taps_in(sweep) * self.group <= _MOST_UNROLLED)
-            kernel = _Depthwise(line, unrolled, self.epilogue, x.shape[-1] % lanes != 0)
-            streaming = int(4 * prod(x.shape) > caches().level2 * self.machine.threads)
-            steps.append(Step(kernel, (filters.address, streaming, *words), tasks, line.scratch(sweep, x.shape[-1])))
+            kernel = _Depthwise(line, unrolled, self.epilogue, x.shape[-1] % lanes != 0, x.dtype.char)
+            streaming = int(x.dtype.itemsize * prod(x.shape) > caches().level2 * self.machine.threads)
+            arguments = filters.address, streaming, self.fill, *words
+            steps.append(Step(kernel, arguments, tasks, line.scratch(sweep, x.shape[-1])))
         return steps
 
 
@@ -210,10 +221,12 @@ class _Depthwise(Kernel):
     """How many lines a window has, if they are unrolled too, or else 0. Then each load has a steady stride."""
     epilogue: Epilogue | None
     ragged: bool
+    dtype: str
+    """Of the images."""
 
-    def body(self, task: Int, scratch: Floats, packed: Floats, streaming: Int, rest: Arguments) -> None:
-        walk, output, lanes = _Walk(self.line, scratch, rest), Output(self.epilogue, rest), target().lanes
-        per_line = self.line.taps * self.line.group
+    def body(self, task: Int, scratch: Floats, packed: Floats, streaming: Int, fill: Int, rest: Arguments) -> None:
+        walk = _Walk(self.line, scratch.cast(type_of(self.dtype)), rest, fill.cast(type_of(self.dtype)))
+        output, lanes, per_line = Output(self.epilogue, rest), target().lanes, self.line.taps * self.line.group
         for rows, _ in walk.pieces(task):
             for channel in loop(0, walk.channels, lanes):
                 for (mask,) in column_masks(walk.channels - channel, 1, self.ragged):

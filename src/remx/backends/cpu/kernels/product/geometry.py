@@ -10,6 +10,7 @@ from remx.backends.cpu.language import (
     Arguments,
     Index,
     Pointer,
+    Type,
     Value,
     as_value,
     constant,
@@ -100,19 +101,19 @@ def geometry_words(sweep: Sweep, image: View, output: Shape) -> tuple[Argument, 
     return image.address, image.strides[0], prod(output), first_row, *words
 
 
-def clear(zeros: Pointer, count: Value) -> Pointer:
+def clear(zeros: Pointer, count: Value, zero: Index = 0) -> Pointer:
     """Fill whole vectors with at least `count` zeros, for padding to be read from."""
     lanes = target().lanes
     for k in loop(0, count, lanes):
-        (zeros + k).store(constant(0, float32.vector(lanes)))
+        (zeros + k).store(as_value(zero, zeros.element.vector(lanes)))
     return zeros
 
 
 class Geometry:
     """A sweep over a batch of images, inside a kernel."""
 
-    def __init__(self, rank: int, arguments: Arguments) -> None:
-        self.images = arguments.pointer()
+    def __init__(self, rank: int, arguments: Arguments, element: Type = float32) -> None:
+        self.images = arguments.pointer(element)
         self.image_pitch, self.rows_per_image, self.first_row = (arguments.integer() for _ in range(3))
         self.axes: list[Axis[Value]] = [arguments.take(Axis[Value]) for _ in range(rank)]
 

@@ -57,7 +57,8 @@ class Output:
     """The result, as a matrix of (all other axes, last axis), inside a kernel."""
 
     def __init__(self, epilogue: Epilogue | None, arguments: Arguments) -> None:
-        self._start, self._stride = arguments.pointer(), arguments.integer()
+        self._start = arguments.pointer(type_of(epilogue.dtype if epilogue else float32))
+        self._stride = arguments.integer()
         streamed = _streamed(epilogue) if epilogue else []
         self._streamed = [(arguments.pointer(type_of(dtype)), arguments.integer()) for _, dtype in streamed]
         self._finish = epilogue.bind(arguments) if epilogue else None
