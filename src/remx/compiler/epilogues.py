@@ -8,7 +8,7 @@ from remx import core
 from remx.backends.cpu.isa import host
 from remx.backends.cpu.kernels.expression import Epilogue, ExpressionBuilder, cost_of, extent_of, is_expressible
 from remx.backends.cpu.native import Producer
-from remx.compiler.rewriting import Fixed
+from remx.compiler.rewriting import Fixed, widening_of
 from remx.core import Graph, Tensor
 from remx.core.graph import rebuild
 from remx.core.movement import Reshape
@@ -16,7 +16,6 @@ from remx.core.tensor import Node
 
 _MOST_COST = 48
 """An epilogue is written out for every register of a tile, so a longer one would bloat the code."""
-_LONGEST_WIDENING = 3
 
 
 def fuse_epilogues(graph: Graph, fixed: Fixed) -> Graph:
@@ -54,7 +53,7 @@ class _Finder:
         while cost <= _MOST_COST:
             readers = self._consumers[value]
             unread[value] = len(readers)
-            if len(unread) == 1 and narrows and _is_bytes(value):
+            if len(unread) == 1 and narrows and core.is_byte(value.dtype):
                 best, narrowed = len(region), True
             elif narrowed:
                 break
@@ -91,13 +90,8 @@ class _Finder:
 
     def _widening(self, tensor: Tensor, result: Tensor) -> list[Node]:
         """The nodes that make `tensor` from bytes, such as a quantised residual. Others may need them too."""
-        nodes: list[Node] = []
-        while tensor.shape == result.shape and not _is_bytes(tensor) and len(nodes) < _LONGEST_WIDENING:
-            if not is_expressible(tensor.node, self._isa) or any(x.size > 1 for x in tensor.node.inputs[1:]):
-                return []
-            nodes.insert(0, tensor.node)
-            tensor = tensor.node.inputs[0]
-        if not _is_bytes(tensor) or not self.claimed.isdisjoint(nodes):
+        nodes = widening_of(tensor) if tensor.shape == result.shape else []
+        if not all(is_expressible(node, self._isa) and node not in self.claimed for node in nodes):
             return []
         self._repeated.update(nodes)
         return nodes
@@ -111,10 +105,6 @@ class _Finder:
             and is_expressible(tensor.node, self._isa)
             and self._fits(tensor.node, first, {})
         )
-
-
-def _is_bytes(x: Tensor) -> bool:
-    return x.dtype.char in "bB"
 
 
 def _fused(producer: Node, region: list[Node], mapping: dict[Tensor, Tensor]) -> Tensor:

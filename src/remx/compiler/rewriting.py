@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from remx import core
 from remx.core import Graph, HostCall, Tensor
 from remx.core.composite import rewrite_region
+from remx.core.elementwise import Cast, Elementwise
 from remx.core.graph import Rewrite, topological_order
 from remx.core.sources import Constant, Input
 from remx.core.tensor import Node
 
 _LARGEST_FOLDED = 1 << 16
 """Elements. A larger tensor that depends on constants alone is cheaper to compute again than to keep."""
+_LONGEST_WIDENING = 3
 
 
 def settle(rule: Rewrite, settled: set[Tensor]) -> Rewrite:
@@ -29,6 +32,19 @@ def _settle(rule: Rewrite, settled: set[Tensor], node: Node) -> Tensor | Sequenc
 def rewrite_fully(graph: Graph, rule: Rewrite) -> Graph:
     """Return `graph` once `rule` applies to none of its nodes."""
     return graph.rewritten(settle(rule, set(graph.inputs)))
+
+
+def widening_of(x: Tensor) -> list[Node]:
+    """Return the few nodes, in order, that make `x` from bytes and numbers, as a dequantisation does; or none."""
+    nodes: list[Node] = []
+    while not core.is_byte(x.dtype):
+        if len(nodes) == _LONGEST_WIDENING or not isinstance(x.node.primitive, Elementwise | Cast):
+            return []
+        nodes.insert(0, x.node)
+        x, *numbers = x.node.inputs
+        if any(number.shape for number in numbers):
+            return []
+    return nodes
 
 
 class Fixed:

@@ -12,7 +12,7 @@ import numpy as np
 
 from remx import core
 from remx.backends.cpu.native import Native
-from remx.compiler.rewriting import rewrite_fully
+from remx.compiler.rewriting import rewrite_fully, widening_of
 from remx.core import Convolution, Graph, Primitive, Shape, Tensor
 from remx.core.composites.normalization import Normalize, NormalizeBy, Softmax
 from remx.core.composites.recurrence import Recurrence
@@ -161,10 +161,12 @@ def slice_one_part(node: Node) -> Replacement:
 @_rewrites(Slice)
 def slice_before_widening(node: Node) -> Replacement:
     """Pick bytes first, so that only those that are wanted become floats."""
-    match node.inputs[0].node:
-        case Node(Cast() as widen, [x]) if x.dtype.itemsize == 1:
-            return widen(node.primitive(x))
-    return None
+    if not (nodes := widening_of(node.inputs[0])):
+        return None
+    x = node.primitive(nodes[0].inputs[0])
+    for each in nodes:
+        x = each.primitive(x, *each.inputs[1:])
+    return x
 
 
 @_rewrites(Convolution)

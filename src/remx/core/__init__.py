@@ -19,6 +19,7 @@ from remx.core.dtypes import (
     float64,
     int32,
     int64,
+    is_byte,
     is_float,
     uint8,
     uint32,

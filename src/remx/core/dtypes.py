@@ -53,6 +53,11 @@ def from_code(code: int) -> DType:
     return as_dtype(_NAMES_BY_CODE[code])
 
 
+def is_byte(dtype: DType) -> bool:
+    """Say whether `dtype` is int8 or uint8."""
+    return dtype.char in "bB"
+
+
 def is_float(dtype: DType) -> bool:
     """Say whether `dtype` is a floating-point type, bfloat16 included."""
     return dtype.kind not in "iub"

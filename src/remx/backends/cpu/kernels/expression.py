@@ -181,6 +181,8 @@ def write(instruction: Instruction, arguments: Sequence[Value]) -> Value:
     if instruction.name != "cast":
         lanes = max(x.type.lanes for x in wide)
         value = _FORMS[instruction.name].write(*[language.as_value(x, x.type.vector(lanes)) for x in wide])
+    elif wide[0].type.kind == "f" and result.kind in "iu" and result.bits == 8:
+        value = wide[0].cast(language.int32, saturate=False)
     elif wide[0].type.kind == "f" and result.kind in "iu" and result != language.uint64:
         value = wide[0].cast(language.int32 if result.bits < 32 or result == language.int32 else language.int64)
     elif result == language.float16:

@@ -30,7 +30,7 @@ from remx.backends.cpu.language import (
 )
 from remx.backends.cpu.native import Layout, Native, Producer, Target, View, selects
 from remx.backends.cpu.steps import Argument, Kernel, Step
-from remx.core import Shape, Spec, Tensor, Window
+from remx.core import Shape, Spec, Tensor, Window, is_byte
 from remx.core import float32 as float32_dtype
 from remx.core.composites.pooling import Pool, PoolGradient
 from remx.core.elementwise import Cast
@@ -263,7 +263,7 @@ def select_pool(node: Node, target: Target) -> Tensor | None:
     assert isinstance(pool, Pool)
     if not _has_kernel(pool, x := node.inputs[0]):
         return None
-    was_bytes = isinstance(x.node.primitive, Cast) and x.node.inputs[0].dtype.char in "bB"
+    was_bytes = isinstance(x.node.primitive, Cast) and is_byte(x.node.inputs[0].dtype)
     return NativePool(pool)(x.node.inputs[0] if was_bytes else x)
 
 

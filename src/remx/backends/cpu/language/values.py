@@ -101,8 +101,11 @@ class Value:
         """This vector with one element replaced."""
         return Value.of(self.type, f"insertelement {self}, {as_value(element, self.type.element)}, {as_value(index)}")
 
-    def cast(self, element: Type) -> Value:
-        """The same numbers with another element type. Floats become integers by truncation, and saturate."""
+    def cast(self, element: Type, saturate: bool = True) -> Value:
+        """The same numbers with another element type. Floats become integers by truncation.
+
+        Those out of range `saturate`, which takes several instructions, or else give any integer.
+        """
         source, result = self.type, element.vector(self.type.lanes)
         if source == result:
             return self
@@ -110,6 +113,8 @@ class Value:
             return self != 0
         if source.kind == "f" and result.kind != "f":
             name = "fptosi" if result.kind == "i" else "fptoui"
+            if not saturate:
+                return Value.of(result, f"freeze {Value.of(result, f'{name} {self} to {result}')}")
             if source.lanes > 1 and source.bits >= 32:  # on x86, LLVM's saturating form takes the lanes one by one
                 limit = 1 << (result.bits - (result.kind == "i"))
                 low = -limit if result.kind == "i" else 0

@@ -88,12 +88,12 @@ def convolve_bytes(x: Quantized, weight: Quantized, window: Window, groups: int,
     (outputs, channels), spatial = weight.data.shape[:2], x.data.shape[1:-1]
     shape, sweep = (x.data.shape[0], *window.positions(spatial), outputs), sweep_of(window, spatial)
     x, weight, spare = x.as_type("uint8"), weight.as_type("int8"), (0, -channels % 4)
-    x = x.reshaped(*x.data.shape[:-1], groups, channels).padded([spare]).reshaped(*x.data.shape[:-1], -1)
     if groups == 1 and channels <= 4 and window.dilation[-1] == 1:  # too short a loop, so take a line as one tap
-        x, run = x.padded([window.padding[-1], (0, 0)]), window.size[-1]
+        x, run = x.padded([window.padding[-1], spare]), window.size[-1]
         sweep = (*sweep[:-1], sweep[-1]._replace(size=1, before=0))
     else:
-        run = ceil_div(channels, 4)
+        pixels, run = x.data.shape[:-1], ceil_div(channels, 4)
+        x = x.reshaped(*pixels, groups, channels).padded([spare]).reshaped(*pixels, -1)
     columns = outputs // groups
     tile = _best_tile(target.isa, prod(shape[:-1]), taps_in(sweep) * run, columns)
     weight = weight._replace(data=core.move_axis(weight.data, 1, -1)).padded([spare]).reshaped(groups, columns, -1)

@@ -40,7 +40,7 @@ def _integers_of(x: Tensor, by_filter: bool = False) -> tuple[Quantized, Sequenc
         if number.shape:
             return None
         x, zero = x.node.inputs[0], float(number)
-    if x.node.primitive != Cast(core.float32) or (x := x.node.inputs[0]).dtype.char not in "bB":
+    if x.node.primitive != Cast(core.float32) or not core.is_byte((x := x.node.inputs[0]).dtype):
         return None
     if not zero.is_integer() or not np.iinfo(x.dtype).min <= zero <= np.iinfo(x.dtype).max:
         return None
