@@ -53,9 +53,13 @@ def dequantize(x: Int8Tensor) -> Tensor:
 
 def _rescaled(sums: Tensor, ratio: float) -> Tensor:
     """Multiply integers by a fixed-point fraction and then by a power of two, rounding after each."""
-    fraction, exponent = frexp(ratio)
-    halved = core.floor(core.cast(core.round_half_even(sums), core.float64) * fraction + 0.5)
-    return core.round_half_away(halved * 2.0**exponent)
+    (fraction, exponent), sums = frexp(ratio), core.round_half_even(sums)
+    wide = core.cast(sums, core.float64)
+    if exponent >= 0:
+        return core.cast(core.floor(wide * fraction + 0.5) * 2.0**exponent, core.float32)
+    # Rounding halves up and then halves away from zero is one rounding, after a nudge away from zero.
+    below, above = (core.constant(0.5 + sign * 2.0 ** (exponent - 1), core.float64) for sign in (-1, 1))
+    return core.cast(core.floor(wide * ratio + core.select(sums < 0, below, above)), core.float32)
 
 
 def _product(

@@ -10,7 +10,7 @@ from math import prod
 from typing import Annotated, Generic, NamedTuple
 
 from remx import core
-from remx.backends.cpu.isa import InstructionSet, caches
+from remx.backends.cpu.isa import InstructionSet
 from remx.backends.cpu.kernels.expression import Epilogue
 from remx.backends.cpu.kernels.product.arithmetic import Odometer, Word, ceil_div, round_up, share, unravel
 from remx.backends.cpu.kernels.product.costs import tasks_for
@@ -95,7 +95,7 @@ def convolve_bytes(x: Quantized, weight: Quantized, window: Window, groups: int,
         pixels, run = x.data.shape[:-1], ceil_div(channels, 4)
         x = x.reshaped(*pixels, groups, channels).padded([spare]).reshaped(*pixels, -1)
     columns = outputs // groups
-    tile = _best_tile(target.isa, prod(shape[:-1]), taps_in(sweep) * run, columns)
+    tile = _best_tile(target.isa, prod(shape[:-1]), columns)
     weight = weight._replace(data=core.move_axis(weight.data, 1, -1)).padded([spare]).reshaped(groups, columns, -1)
     filters = weight.padded([(0, -columns % tile.width), (0, 0)]).data
     packed = core.swap_axes(core.reshape(filters, (-1, tile.width, filters.shape[-1] // 4, 4)), 1, 2)
@@ -106,11 +106,10 @@ def convolve_bytes(x: Quantized, weight: Quantized, window: Window, groups: int,
     return product(x.data, packed, starts)
 
 
-def _best_tile(isa: InstructionSet, rows: int, depth: int, columns: int) -> Tile:
+def _best_tile(isa: InstructionSet, rows: int, columns: int) -> Tile:
     def cycles(tile: Tile) -> float:
-        streamed = 4 * depth * tile.width > caches().level2 // 2
-        loads = tile.rows + tile.vectors * (8 if streamed else 1)
-        step = max(tile.rows * tile.vectors, loads, 8) + loads / 4
+        loads = tile.rows + tile.vectors
+        step = max(tile.rows * tile.vectors, loads) + loads / 4
         return ceil_div(rows, tile.rows) * ceil_div(columns, tile.width) * step
 
     shapes = [(6, 4), (5, 4), (8, 3), (8, 2), (8, 1)] if isa.registers == 32 else [(6, 2), (5, 2), (8, 1)]
