@@ -53,7 +53,7 @@ def test_a_fused_convolution_rounds_each_filter_and_then_its_result(tmp_path):
     assert np.abs(result - unrounded).max() < 0.502
 
 
-@pytest.mark.parametrize("scale", [0.25, 1, 1.7, 2, 3, 4, 64, 100])
+@pytest.mark.parametrize("scale", [0.25, 1.0, 1.7, 2.0, 3.0, 4.0, 64.0, 100.0])
 def test_caffe2_rounds_a_sum_twice(scale):
     """First to the nearest, with halves up, and then by a power of two, with halves away from zero."""
     space, levels = caffe2.Workspace(), np.arange(256, dtype=np.uint8)[:, None]
