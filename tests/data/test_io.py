@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import remx as mx
 from remx.errors import FormatError, ParameterError, ShapeError
+from remx.formats.images import decode_image, encode_image
 
 FIVE = np.arange(5)
 PADDED = [[([0, 1, 2], 0), ([3, 4, 0], 1)]] * 3
@@ -128,6 +129,45 @@ def test_augmentation_depends_on_the_seed_alone(pack, ramp):
     first = run(seed_aug=1, preprocess_threads=1)
     assert_array_equal(first, run(seed_aug=1, preprocess_threads=3))
     assert len(np.unique(np.concatenate([first, run(seed_aug=2)]), axis=0)) == 16
+
+
+def packed_as(path, contents):
+    with mx.recordio.MXRecordIO(path, "w") as writer:
+        for key, content in enumerate(contents):
+            writer.write(mx.recordio.pack((0, key, key, 0), content))
+    return path
+
+
+def small_jpegs():
+    return [encode_image(image, ".jpg", 90) for image in np.random.default_rng(0).integers(0, 256, (9, 12, 14, 3))]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"rand_crop": True, "rand_mirror": True, "mean_g": 3, "max_random_contrast": 0.2},
+        {"pad": 3, "fill_value": 7, "rand_crop": True, "mirror": True, "data_shape": (3, 14, 14), "dtype": "uint8"},
+        {"rand_crop": True, "data_shape": (3, 14, 14)},
+        {"rand_crop": True, "resize": 20},
+        {"rand_mirror": True, "brightness": 0.3, "preprocess_threads": 1},
+    ],
+)
+def test_small_jpegs_taken_together_give_what_their_pixels_do_one_by_one(options, tmp_path):
+    lossless = [encode_image(decode_image(content), ".png", 1) for content in small_jpegs()]
+    paths = packed_as(tmp_path / "jpeg.rec", small_jpegs()), packed_as(tmp_path / "png.rec", lossless)
+    options = {"data_shape": (3, 8, 9), "batch_size": 5, "shuffle": True} | options
+    for got, want in zip(*(mx.io.ImageRecordIter(path_imgrec=path, **options) for path in paths), strict=True):
+        assert_array_equal(got.data[0].asnumpy(), want.data[0].asnumpy(), strict=True)
+        assert_array_equal(got.label[0].asnumpy(), want.label[0].asnumpy(), strict=True)
+
+
+@pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
+def test_a_damaged_jpeg_among_its_like_is_named(ending, tmp_path):
+    first, second, *_ = small_jpegs()
+    path = packed_as(tmp_path / "a.rec", [first, second[:200] + ending])
+    with pytest.raises(FormatError, match=r"a\.rec, record at byte [1-9]"):
+        mx.io.ImageRecordIter(path_imgrec=path, data_shape=(3, 8, 8), batch_size=2).next()
 
 
 def test_a_damaged_image_is_named_and_the_rest_still_comes(pack, ramp):

@@ -3,7 +3,8 @@
 import io
 import os
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,6 +16,8 @@ from remx.errors import FormatError, ParameterError
 from remx.formats.files import FilePath, Source, file_errors, name_of, read_bytes
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from PIL.Image import Image
 
 Colors = Literal["rgb", "grey", "stored"]
@@ -78,21 +81,45 @@ def decode_image(content: bytes, colors: Colors = "rgb", upright: bool = True, n
         raise FormatError(f"{name}: cannot decode the image: {error}") from error
 
 
-def _decode_plain_jpeg(content: bytes, upright: bool) -> NDArray[Any] | None:
-    """OpenCV decodes straight into an array, but fills a truncated image with grey and knows no limit on size.
+def decode_alike(
+    contents: Sequence[bytes], most_pixels: int, helper: "Executor | None" = None
+) -> NDArray[np.uint8] | None:
+    """What `decode_image` gives for each, stacked, if all are JPEG files with one header and few enough pixels."""
+    if (header := _plain_jpeg_header(contents[0], most_pixels)) is None or (cv2 := opencv()) is None:
+        return None
+    if not all(content.startswith(header) and content.endswith(_JPEG_END) for content in contents):
+        return None
+    encoded = [np.frombuffer(content, np.uint8) for content in contents]
+    own = len(encoded) - len(encoded) // 2
+    # With no Python between the calls, each thread seldom has to wait for the other to release the GIL.
+    first, second = (map(cv2.imdecode, half, repeat(cv2.IMREAD_COLOR_RGB)) for half in (encoded[:own], encoded[own:]))
+    rest = helper.submit(lambda: [*second]) if helper else None
+    images = [*first, *(second if rest is None or rest.cancel() else rest.result())]
+    return np.array(images) if all(image is not None and image.shape == images[0].shape for image in images) else None
 
-    So it gets only whole grey or colour images whose header is in order. Pillow, which takes longer to read a header
-    than OpenCV to decode a small image, has the rest and words the errors.
+
+def _decode_plain_jpeg(content: bytes, upright: bool) -> NDArray[Any] | None:
+    if _plain_jpeg_header(content, MAX_PIXELS) is None or (cv2 := opencv()) is None:
+        return None
+    flags = cv2.IMREAD_COLOR_RGB | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
+    pixels: NDArray[Any] | None = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    return pixels
+
+
+def _plain_jpeg_header(content: bytes, most_pixels: int) -> bytes | None:
+    """The content as far as the image's size, if it is one for OpenCV.
+
+    That decodes straight into an array, but fills a truncated image with grey and knows no limit on size. So it gets
+    only whole grey or colour images whose header is in order. Pillow, which takes longer to read a header than OpenCV
+    to decode a small image, has the rest and words the errors.
     """
-    if not (content.startswith(_JPEG_START) and content.endswith(_JPEG_END)) or (cv2 := opencv()) is None:
+    if not (content.startswith(_JPEG_START) and content.endswith(_JPEG_END)):
         return None
     position = len(_JPEG_START)
     while position + _JPEG_SEGMENT.size <= len(content):
         marker, length, _bits, height, width, channels = _JPEG_SEGMENT.unpack_from(content, position)
-        if marker in _JPEG_FRAMES and channels in (1, 3) and 0 < height * width <= MAX_PIXELS:
-            flags = cv2.IMREAD_COLOR_RGB | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION)
-            pixels: NDArray[Any] | None = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-            return pixels
+        if marker in _JPEG_FRAMES and channels in (1, 3) and 0 < height * width <= most_pixels:
+            return content[: position + _JPEG_SEGMENT.size]
         if marker not in _JPEG_PREAMBLE:
             break
         position += 2 + length

@@ -58,27 +58,27 @@ class RecordFile:
             self.size = bytes_left(self._stream)
         self._lock, self._process = threading.Lock(), os.getpid()
 
-    def _bytes_at(self, offset: int, count: int) -> bytes:
-        if self._process != os.getpid():  # A forked child would share the parent's file position.
-            self._open()
-        try:
-            with self._lock:
-                self._stream.seek(offset)
-                return self._stream.read(count)
-        except OSError:
-            with file_errors("read", self.name):  # Entering it for every read would cost more than the read.
-                raise
-
     def place(self, offset: int) -> str:
         """What an error message calls the record at `offset`."""
         return f"{self.name}, record at byte {offset}"
 
-    def _parts(self, offset: int) -> tuple[list[tuple[int, int]], int]:
-        """The start and length of each part of a record, and the offset of the next record."""
-        parts: list[tuple[int, int]] = []
-        position = offset
+    def read_at(self, offset: int, skip: bool = False) -> tuple[bytes, int]:
+        """The record that starts at `offset`, and the offset of the next one. With `skip`, it is left unread."""
+        if self._process != os.getpid():  # A forked child would share the parent's file position.
+            self._open()
+        try:
+            with self._lock:
+                return self._read(offset, skip)
+        except OSError:
+            with file_errors("read", self.name):  # Entering it for every read would cost more than the read.
+                raise
+
+    def _read(self, offset: int, skip: bool) -> tuple[bytes, int]:
+        parts: list[bytes] = []
+        stream, position = self._stream, offset
         while True:
-            if position > self.size or len(frame := self._bytes_at(position, _FRAME.size)) < _FRAME.size:
+            stream.seek(min(position, self.size))
+            if len(frame := stream.read(_FRAME.size)) < _FRAME.size or position > self.size:
                 raise FormatError(f"{self.place(offset)}: the file is truncated: it ends at byte {self.size}")
             magic, word = _FRAME.unpack(frame)
             flag, length = word >> _LENGTH_BITS, word & MAX_RECORD_BYTES
@@ -88,15 +88,10 @@ class RecordFile:
             position += _FRAME.size
             if position + length > self.size:
                 raise FormatError(f"{self.place(offset)}: the file is truncated: {length:,} bytes were to follow")
-            parts.append((position, length))
+            parts.append(b"" if skip else stream.read(length))
             position += length + -length % 4
             if flag in (_WHOLE, _LAST):
-                return parts, position
-
-    def read_at(self, offset: int) -> tuple[bytes, int]:
-        """The record that starts at `offset`, and the offset of the next one."""
-        parts, end = self._parts(offset)
-        return _MAGIC.join([self._bytes_at(*part) for part in parts]), end
+                return _MAGIC.join(parts), position
 
     def index(self, source: Source | None, key_type: Callable[[Any], _Key]) -> dict[_Key, int]:
         """The offset of each key in the `.idx` file `source`. Without one, the keys count the records from 0."""
@@ -111,7 +106,7 @@ class RecordFile:
         offset = 0
         while offset < self.size:
             yield offset
-            offset = self._parts(offset)[1]
+            offset = self.read_at(offset, skip=True)[1]
 
 
 def read_index(source: Source, key_type: Callable[[str], _Key]) -> dict[_Key, int]:

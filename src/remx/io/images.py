@@ -1,16 +1,18 @@
 """Batches of packed images for classification."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from remx.core import Buffer, pixels, uint8
 from remx.errors import FormatError, ParameterError
 from remx.io.packed import Encoded, PackedImages
 from remx.io.pipeline import PackedImageIter, Recipe
-from remx.io.regions import draw_crop, position
+from remx.io.regions import draw_crop, offset, position
 from remx.lazy import cached_property
 
 
@@ -52,17 +54,49 @@ class _Classification(Recipe):
         return () if self.label_width == 1 else (self.label_width,)
 
     def augment(self, image: Buffer, source: Encoded, rng: Random) -> tuple[Buffer, Buffer]:
-        if len(source.label) != self.label_width:
-            raise FormatError(
-                f"{source.name}: it has {len(source.label)} labels, but label_width is {self.label_width}"
-            )
+        label = self._label(source)
         image = self._warp(image, rng) if self._may_warp else image
         if self.pad > 0:
             width, height = image.shape[1] + 2 * self.pad, image.shape[0] + 2 * self.pad
             image = pixels.place(image, self.pad, self.pad, width, height, self.fill_value)
         image = self._recolor(self._crop(image, rng), rng)
-        mirrored = self.mirror or (self.rand_mirror and rng.random() < 0.5)
-        return pixels.mirror(image) if mirrored else image, source.label
+        return pixels.mirror(image) if self._mirrors(rng) else image, label
+
+    def augment_alike(
+        self, images: Buffer, sources: Sequence[Encoded], rng: Random
+    ) -> tuple[Buffer, list[Buffer]] | None:
+        (count, *size, channels), (_, height, width), pad = images.shape, self.data_shape, max(self.pad, 0)
+        if not self._only_moves or size[0] + 2 * pad < height or size[1] + 2 * pad < width:
+            return None
+        labels, placer = [self._label(source) for source in sources], rng if self.rand_crop else None
+        if pad:
+            fill = pixels.saturate(np.asarray(self.fill_value, np.float64), images.dtype)
+            images = np.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)), constant_values=fill)
+        down, across = images.shape[1] - height, images.shape[2] - width
+        draws = [(offset(across, placer), offset(down, placer), self._mirrors(rng)) for _ in range(count)]
+        x, y, flips = np.array(draws).T
+        windows = sliding_window_view(images, (height, width, channels), (1, 2, 3))[np.arange(count), y, x, 0]
+        if len(mirrored := np.flatnonzero(flips)):
+            rows = pixels.mirror(windows[mirrored].reshape(-1, width, channels))
+            windows[mirrored] = rows.reshape(-1, height, width, channels)
+        return windows, labels
+
+    def _label(self, source: Encoded) -> Buffer:
+        if len(source.label) != self.label_width:
+            raise FormatError(
+                f"{source.name}: it has {len(source.label)} labels, but label_width is {self.label_width}"
+            )
+        return source.label
+
+    def _mirrors(self, rng: Random) -> bool:
+        return self.mirror or (self.rand_mirror and rng.random() < 0.5)
+
+    @cached_property
+    def _only_moves(self) -> bool:
+        """Whether an image that is large enough is at most padded, cropped and mirrored."""
+        resizes = self.resize > 0 or self.random_resized_crop or self.min_crop_size > 0 or self.max_crop_size > 0
+        colors = self.brightness, self.contrast, self.saturation, self.random_h, self.random_s, self.random_l
+        return not (resizes or self._may_warp or any(colors) or self.pca_noise)
 
     def light(self, count: int, rng: Random) -> tuple[Buffer, Buffer] | None:
         if not (self.max_random_contrast or self.max_random_illumination):

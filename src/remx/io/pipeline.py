@@ -1,9 +1,10 @@
 """What the iterators over packed images share: threads that each read, decode, augment and normalise a batch."""
 
 import os
-from collections.abc import Generator
-from concurrent.futures import Future
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from math import prod
 from random import Random
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ import numpy as np
 from remx.core import Buffer, float32, pixels, uint8
 from remx.errors import FormatError, ParameterError
 from remx.formats.arrays import read_arrays, write_arrays
-from remx.formats.images import Colors, decode_image
+from remx.formats.images import Colors, decode_alike, decode_image
 from remx.io.base import DataBatch
 from remx.io.buffers import adopt
 from remx.io.files import MXDataIter
@@ -26,7 +27,9 @@ _COLORS: dict[int, Colors] = {1: "grey", 3: "rgb", 4: "stored"}
 
 # Small images are normalised together, as many as stay in the cache.
 _PIXELS_PER_GROUP = 1 << 16
+_MOST_DECODED_PIXELS = 4 * _PIXELS_PER_GROUP
 # Smaller records decode faster than threads can hand the interpreter to each other.
+# So one thread makes their batches, and another only shares the decoding.
 _LEAST_BYTES_FOR_THREADS = 4096
 
 
@@ -69,6 +72,12 @@ class Recipe(Options):
         """An image no larger than `data_shape`, and a label no longer than `label_row`."""
         raise NotImplementedError
 
+    def augment_alike(
+        self, images: Buffer, sources: Sequence[Encoded], rng: Random
+    ) -> tuple[Buffer, list[Buffer]] | None:
+        """What `fitted` and `augment` give for a stack of images, at full size; or else None, having drawn nothing."""
+        return None
+
     def light(self, count: int, rng: Random) -> tuple[Buffer, Buffer] | None:
         """Factors and offsets, if any, for the values of `count` images once their mean is taken away."""
         return None
@@ -85,12 +94,16 @@ class Recipe(Options):
         method = pixels.choose_method(self.inter_method, (*image.shape[:2], height, width), rng)
         return pixels.resize(image, width, height, method)
 
-    def decode(self, source: Encoded, rng: Random) -> Buffer:
-        """The pixels of a record, with the shorter side brought to `resize`."""
+    def decode(self, source: Encoded) -> Buffer:
+        """The pixels of a record."""
         channels = self.data_shape[0]
         image = decode_image(source.content, _COLORS[channels], name=source.name)
         if image.shape[2] != channels:
             raise FormatError(f"{source.name}: the image has {image.shape[2]} channels, not {channels}")
+        return image
+
+    def fitted(self, image: Buffer, rng: Random) -> Buffer:
+        """The image with its shorter side brought to `resize`."""
         if self.resize > 0:
             return self.resized(image, *pixels.short_side_size(image.shape[1], image.shape[0], self.resize), rng)
         return image
@@ -109,14 +122,20 @@ class _Loader:
             for name in ("mean", "std")
         )
         self.factor = np.float32(recipe.scale) / np.where(spread > 0, spread, 1)
+        self.threads = max(min(recipe.preprocess_threads, usable_cores()), 1)
+        self._helpers: dict[int, ThreadPoolExecutor] = {}
+        """By process, as a fork leaves threads behind."""
+        self._has_helper = self.threads > 1 and self.images.mean_bytes < _LEAST_BYTES_FOR_THREADS
+        if self._has_helper:
+            self.threads = 1
         if recipe.mean_img:
             self.mean = self._mean_image(recipe.mean_img)
 
     def _mean_image(self, path: str) -> Buffer:
         if not os.path.exists(path):
             total, rng = np.zeros(self.recipe.data_shape), Random(0)
-            for key in self.images.keys:
-                planes = self._example(key, rng)[0].transpose(2, 0, 1)
+            for source in map(self.images.__getitem__, self.images.keys):
+                planes = self._example(source, self.recipe.decode(source), rng)[0].transpose(2, 0, 1)
                 total[:, : planes.shape[1], : planes.shape[2]] += planes
             write_arrays(path, {"mean_img": (total / max(len(self.images.keys), 1)).astype(np.float32)})
         stored = read_arrays(path)
@@ -125,31 +144,47 @@ class _Loader:
             raise FormatError(f"{path}: expected a mean image of shape {self.recipe.data_shape}")
         return mean.astype(np.float32)
 
-    def _example(self, key: int, rng: Random) -> tuple[Buffer, Buffer, int]:
-        source = self.images[key]
-        image, label = self.recipe.augment(self.recipe.decode(source, rng), source, rng)
-        return image, label, source.id
+    def _example(self, source: Encoded, image: Buffer, rng: Random) -> tuple[Buffer, Buffer]:
+        return self.recipe.augment(self.recipe.fitted(image, rng), source, rng)
 
     def load(self, task: tuple[Selection, int]) -> DataBatch:
         (rows, pad), rng = task[0], Random(task[1])
         data = np.empty((len(rows), *self.recipe.data_shape), self.dtype)
         labels = np.full((len(rows), *(self.label_row or (1,))), self.recipe.label_filler, np.float32)
         ids = np.empty(len(rows), np.uint64)
-        channels, height, width = self.recipe.data_shape
-        group = max(_PIXELS_PER_GROUP // (height * width), 1)
-        for start in range(0, len(rows), group):
-            staged = np.empty((len(out := data[start : start + group]), height, width, channels), np.uint8)
-            short = []
-            for slot, row in enumerate(rows[start : start + group].tolist()):
-                image, label, ids[start + slot] = self._example(self.images.keys[row], rng)
-                labels[start + slot, : len(label)] = label
-                staged[slot, : image.shape[0], : image.shape[1]] = image
-                if image.shape[:2] != (height, width):
-                    short.append((out[slot], *image.shape[:2]))
-            self._normalize(staged, out, rng)
-            for planes, bottom, right in short:
-                planes[:, bottom:] = planes[:, :, right:] = 0
+        group = max(_PIXELS_PER_GROUP // prod(self.recipe.data_shape[1:]), 1)
+        for part in (slice(start, start + group) for start in range(0, len(rows), group)):
+            sources = [self.images[self.images.keys[row]] for row in rows[part].tolist()]
+            ids[part] = [source.id for source in sources]
+            self._load_group(sources, data[part], labels[part], rng)
         return DataBatch([adopt(data)], [adopt(labels.reshape(-1, *self.label_row))], pad, ids)
+
+    def _load_group(self, sources: Sequence[Encoded], out: Buffer, labels: Buffer, rng: Random) -> None:
+        count, channels, height, width = out.shape
+        contents = [source.content for source in sources]
+        alike = (
+            decode_alike(contents, _MOST_DECODED_PIXELS // count, self._helper())
+            if channels == 3 and count > 1
+            else None
+        )
+        if alike is not None and (augmented := self.recipe.augment_alike(alike, sources, rng)):
+            staged, labels[:] = augmented
+            return self._normalize(staged, out, rng)
+        staged, short = np.empty((count, height, width, channels), np.uint8), []
+        for slot, source in enumerate(sources):
+            image, label = self._example(source, self.recipe.decode(source) if alike is None else alike[slot], rng)
+            labels[slot, : len(label)] = label
+            staged[slot, : image.shape[0], : image.shape[1]] = image
+            if image.shape[:2] != (height, width):
+                short.append((out[slot], *image.shape[:2]))
+        self._normalize(staged, out, rng)
+        for planes, bottom, right in short:
+            planes[:, bottom:] = planes[:, :, right:] = 0
+
+    def _helper(self) -> ThreadPoolExecutor | None:
+        if self._has_helper and os.getpid() not in self._helpers:
+            self._helpers[os.getpid()] = ThreadPoolExecutor(1, "remx-data")
+        return self._helpers.get(os.getpid())
 
     def _normalize(self, images: Buffer, out: Buffer, rng: Random) -> None:
         values = out if self.dtype in (float32, uint8) else np.empty(out.shape, np.float32)
@@ -191,8 +226,7 @@ class PackedImageIter(MXDataIter):
     def _next_batch(self) -> DataBatch | None:
         if self._ahead is None:
             recipe, first = self._loader.recipe, self._seeds.getrandbits(64)
-            threads = max(min(recipe.preprocess_threads, usable_cores()), 1)
-            threads = threads if self._loader.images.mean_bytes >= _LEAST_BYTES_FOR_THREADS else 1
+            threads = self._loader.threads
             tasks = ((selection, first + number) for number, selection in enumerate(self._order))
             self._ahead = work_ahead(self._loader.load, tasks, threads, max(recipe.prefetch_buffer, threads))
         return None if self._order.take() is None else next(self._ahead).result()

@@ -38,10 +38,11 @@ class Window(NamedTuple):
 
 def position(image: Buffer, width: int, height: int, rng: Random | None) -> Window:
     """A window of this size at a random place or, with no `rng`, at the centre."""
-    return Window(_offset(image.shape[1] - width, rng), _offset(image.shape[0] - height, rng), width, height)
+    return Window(offset(image.shape[1] - width, rng), offset(image.shape[0] - height, rng), width, height)
 
 
-def _offset(room: int, rng: Random | None) -> int:
+def offset(room: int, rng: Random | None) -> int:
+    """Where a window starts along an axis that is longer than it by `room`."""
     return room // 2 if rng is None else min(room, 0) + rng.randrange(abs(room) + 1)
 
 
