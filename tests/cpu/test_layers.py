@@ -63,20 +63,48 @@ def test_recurrences_and_their_gradients(cell, reverse, sizes, any_isa):
     assert {"SweepKernel", "SweepGradientKernel"} <= set(names)
 
 
-@pytest.mark.parametrize(("row_parts", "column_parts", "steps"), [(1, 1, 1), (3, 1, 1), (1, 2, 4), (2, 2, 4)])
-def test_any_division_of_a_recurrence(row_parts, column_parts, steps, monkeypatch):
+@pytest.mark.parametrize(("row_parts", "units", "steps"), [(1, 96, 1), (3, 96, 1), (1, 48, 4), (2, 48, 4)])
+def test_any_division_of_a_recurrence(row_parts, units, steps, monkeypatch):
     plan = recurrence._plan
-    monkeypatch.setattr(
-        recurrence, "_plan", lambda *args: plan(*args)._replace(row_parts=row_parts, column_parts=column_parts)
-    )
+
+    def forced(machine, *sizes):
+        return plan(machine._replace(threads=1), *sizes)._replace(row_parts=row_parts, part_units=units)
+
+    monkeypatch.setattr(recurrence, "_plan", forced)
     layer, arrays = core.Recurrence("lstm").apply, recurrent_inputs("lstm", 4, 19, 93)
     assert check(layer, arrays).count("SweepKernel") == steps
     check(with_gradients(layer), arrays)
 
 
-@pytest.mark.parametrize("cell", core.GATE_COUNTS)
-def test_the_backward_sweep_is_the_derivative_to_second_order(cell):
-    layer, arrays = core.Recurrence(cell, cell == "gru").apply, recurrent_inputs(cell, 3, 2, 4)
+VARIANTS = [
+    core.Recurrence("lstm", True, core.Clip(-0.3, 0.5, False), ragged=True),
+    core.Recurrence("lstm", False, core.Clip(-0.3, 0.5, True)),
+    core.Recurrence("gru", False, ragged=True),
+]
+
+
+def with_flags(layer, time, batch, width):
+    """The layer as a function of all but its flags, and those inputs."""
+    flags = np.arange(time)[:, None, None] < np.arange(batch)[:, None] % (time + 1)
+
+    def function(*inputs):
+        return layer.apply(*inputs, *[core.constant(flags.astype(inputs[0].dtype))] * layer.ragged)
+
+    return function, recurrent_inputs(layer.cell, time, batch, width)
+
+
+@pytest.mark.parametrize("layer", VARIANTS, ids=str)
+def test_lengths_and_clipping_stay_in_the_sweep(layer):
+    function, arrays = with_flags(layer, 4, 11, 150)
+    graph = traced(with_gradients(function), arrays)
+    plan = Program(graph).plan({}, {})
+    assert {"SweepKernel", "SweepGradientKernel"} <= {step.kernel for step in plan.profile(*arrays)}
+    assert_close(plan(*arrays), exact(with_gradients(function), arrays))
+
+
+@pytest.mark.parametrize("layer", [*(core.Recurrence(c, c == "gru") for c in core.GATE_COUNTS), *VARIANTS], ids=str)
+def test_the_backward_sweep_is_the_derivative_to_second_order(layer):
+    layer, arrays = with_flags(layer, 3, 3, 4)
 
     def unrolled(*inputs):
         return traced(layer, inputs).rewritten(expand).inline(inputs)

@@ -89,3 +89,15 @@ def test_error_is_a_few_units_in_the_last_place(name, isa, lanes):
     np.testing.assert_array_equal(np.signbit(result[finite]), np.signbit(rounded[finite]))
     unit = np.spacing(np.minimum(abs(rounded[finite]), np.float32(3e38)))
     assert (abs(result[finite] - exact[finite]) / unit).max() <= 3
+
+
+@pytest.mark.parametrize(("name", "bound"), [("tanh", 1e-6), ("sigmoid", 2e-6)])
+@pytest.mark.parametrize("isa", host_instruction_sets(), ids=lambda isa: isa.name)
+def test_quick_functions_keep_their_relative_accuracy(name, bound, isa):
+    x, y = samples()
+    result = np.empty_like(x)
+    StepTable([Step(Apply(f"quick_{name}", isa.lanes), (*map(Address, range(3)), len(x)))], isa).run((x, y, result), 1)
+    with np.errstate(all="ignore"):
+        exact = EXACT[name](np.float64(x))
+    np.testing.assert_allclose(result, exact, rtol=bound * (1 if isa.has("fma") else 3), atol=1e-38)
+    assert np.nanmax(abs(result)) == 1

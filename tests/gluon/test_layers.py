@@ -87,6 +87,20 @@ def test_steps_past_a_sample_s_length_change_nothing(unroll):
     assert_allclose(states[1].asnumpy()[1:], short_states[1].asnumpy(), atol=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"projection_size": 2}, {"state_clip_min": -0.1, "state_clip_max": 0.2}])
+def test_a_padded_batch_gives_what_each_sequence_gives_alone(options):
+    padded = rnn.LSTM(3, 2, bidirectional=True, input_size=5, use_sequence_length=True, **options)
+    alone = rnn.LSTM(3, 2, bidirectional=True, input_size=5, params=padded.collect_params(), **options)
+    padded.initialize(mx.init.Normal(1))
+    x, lengths = nd.array(scenarios.normal(4, 3, 5)), [4, 1, 2]
+    outputs, states = padded(x, padded.begin_state(3), nd.array(lengths))
+    for row, length in enumerate(lengths):
+        short, last = alone(x[:length, row : row + 1], alone.begin_state(1))
+        assert_allclose(outputs.asnumpy()[:, row], np.pad(short.asnumpy()[:, 0], [(0, 4 - length), (0, 0)]), atol=1e-5)
+        for state, expected in zip(states, last, strict=True):
+            assert_allclose(state.asnumpy()[:, row], expected.asnumpy()[:, 0], atol=1e-5)
+
+
 @pytest.mark.parametrize("drop_states", [0, 0.5])
 def test_variational_dropout_keeps_its_mask_for_a_sequence_even_when_hybridized(drop_states):
     cell = contrib.rnn.VariationalDropoutCell(rnn.RNNCell(64, "sigmoid"), drop_states=drop_states, drop_outputs=0.5)

@@ -8,7 +8,7 @@ from remx.core.composite import Composite, Idiom, expand
 from remx.core.composites.convolution import Convolution, ConvolutionTranspose, fold, unfold
 from remx.core.composites.normalization import Normalize, NormalizeBy, softmax
 from remx.core.composites.pooling import Pool
-from remx.core.composites.recurrence import GATE_COUNTS, Cell, Recurrence, cell_step
+from remx.core.composites.recurrence import GATE_COUNTS, Cell, Clip, Recurrence, cell_step
 from remx.core.differentiation import gradients, stop_gradient, with_gradient
 from remx.core.dtypes import (
     DType,

@@ -1,6 +1,6 @@
 """The fused recurrent network, whose weights lie in one flat vector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -43,38 +43,17 @@ def _unpack(parameters: Tensor, p: Parameters, features: int) -> list[list[Tenso
     return [[*layer[:2], next(pieces), next(pieces), *layer[2:]] for layer in matrices]
 
 
-def _clipped(memory: Tensor, low: float, high: float, also_nan: bool) -> Tensor:
-    clipped = core.clip(memory, low, high)
-    return core.select(core.isnan(memory), low, clipped) if also_nan else clipped
-
-
-def _unrolled(
-    cell: Cell,
-    x: Tensor,
-    weights: Sequence[Tensor],
-    states: Sequence[Tensor],
-    lengths: Tensor | None,
-    clip: Callable[[Tensor], Tensor] | None,
-) -> list[Tensor]:
-    """What `core.Recurrence` computes forwards, with a projection, clipped memory and sequences that end early."""
-    x_weight, state_weight, x_bias, state_bias, *projection = weights
-    from_inputs, outputs = core.linear(x, x_weight, x_bias), []
-    for time in range(x.shape[0]):
-        from_input, from_state = from_inputs[time], core.linear(states[0], state_weight, state_bias)
-        new = core.cell_step(cell, from_input, from_state, states)
-        if clip:
-            emit = core.slice_axis(from_input + from_state, -1, -new[1].shape[-1], None)
-            new = [core.sigmoid(emit) * core.tanh(memory := clip(new[1])), memory]
-        if projection:
-            new[0] = core.linear(new[0], projection[0])
-        if lengths is None:
-            outputs.append(new[0])
-        else:
-            running = lengths[:, None] > time
-            outputs.append(core.select(running, new[0], 0))
-            new = [core.select(running, after, before) for after, before in zip(new, states, strict=True)]
-        states = new
-    return [core.stack(outputs), *states]
+def _projected(layer: core.Recurrence, x: Tensor, weights: Sequence[Tensor], *rest: Tensor) -> list[Tensor]:
+    """What `layer` computes if its output is multiplied by one more weight at every step."""
+    x_weight, state_weight, x_bias, state_bias, projection = weights
+    from_inputs, states, outputs, order = core.linear(x, x_weight, x_bias), rest[:2], [], -1 if layer.reverse else 1
+    for time in range(x.shape[0])[::order]:
+        from_state = core.linear(states[0], state_weight, state_bias)
+        output, memory = core.cell_step(layer.cell, from_inputs[time], from_state, states, layer.clip)
+        new = core.linear(output, projection), memory
+        states = tuple(map(partial(core.select, rest[2][time] > 0), new, states)) if layer.ragged else new
+        outputs.append(states[0])
+    return [core.stack(outputs[::order]), *states]
 
 
 def _rnn_outputs(p: Parameters) -> tuple[str, ...]:
@@ -115,20 +94,25 @@ def rnn(
     sizes = Parameters(**locals())
     clip = None
     if lstm_state_clip_min is not None and lstm_state_clip_max is not None:
-        clip = partial(_clipped, low=lstm_state_clip_min, high=lstm_state_clip_max, also_nan=lstm_state_clip_nan)
+        clip = core.Clip(lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
     if min(state_size, num_layers) < 1 or (mode != "lstm" and (clip or projection_size)):
         raise ParameterError("state_size and num_layers must be positive, and only an LSTM is projected or clipped")
     for name, shape in _rnn_shapes(sizes, data.shape).items():
         if (given := getattr(sizes, name)) is not None and given.shape != shape:
             raise ShapeError(f"data of shape {data.shape} needs {name} of shape {shape}, not {given.shape}")
 
+    running = []
+    if sequence_length is not None:
+        lengths = core.cast(sequence_length, core.float32)[:, None]
+        flags = core.cast(core.iota(data.shape[0], core.float32)[:, None, None] < lengths, data.dtype)
+        # Reversing changes no flag, but refuses a length from which no sequence could be read backwards.
+        running = [sequence_reverse(flags, sequence_length) if bidirectional else flags]
+
     def run(x: Tensor, weights: list[Tensor], index: int, reverse: bool) -> Sequence[Tensor]:
-        first = [each[index] for each in (state, state_cell) if each is not None]
-        if not (clip or projection_size) and sequence_length is None:
-            return core.Recurrence(mode, reverse).apply(x, *weights, *first)
-        x = sequence_reverse(x, sequence_length) if reverse else x
-        y, *last = _unrolled(mode, x, weights, first, sequence_length, clip)
-        return [sequence_reverse(y, sequence_length) if reverse else y, *last]
+        rest = [each[index] for each in (state, state_cell) if each is not None] + running
+        layer = core.Recurrence(mode, reverse, clip, bool(running))
+        y, *last = _projected(layer, x, weights, *rest) if projection_size else layer.apply(x, *weights, *rest)
+        return [core.select(running[0] > 0, y, 0) if running else y, *last]
 
     weights, directions = _unpack(parameters, sizes, data.shape[2]), 1 + bidirectional
     x, last_states = data, []

@@ -1,5 +1,7 @@
 """Elementary functions of float32 values, for kernels: any number of lanes, within 3 units in the last place.
 
+The `quick` ones trade a few more units for a quarter of their instructions.
+
 NaN, infinities, signed zeros and denormals give what C's library gives. Each polynomial is a minimax fit, for the
 relative error of the function that uses it, and lists its coefficients from the constant term up.
 """
@@ -32,6 +34,8 @@ from remx.backends.cpu.language import (
 
 _EXPM1 = (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882518)
 """(e^r - 1 - r) / r² for |r| <= ln(2) / 2."""
+_EXP2M1 = (0.6931471, 0.24022351, 0.055505004, 0.009666245, 0.0013333539)
+"""(2^r - 1) / r for |r| <= 1 / 2."""
 _LOG1P = (-0.4999999, 0.3333395, -0.25001752, 0.19962044, -0.16570604, 0.14918429, -0.14306901, 0.08732555)
 """(ln(1 + f) - f) / f² for 1 + f between √½ and √2."""
 _ERFC = (-1.1283792, -0.636615, -0.10283108, 0.01938711, -0.0003218183, -0.0011506398, 0.00033910613, -3.4141325e-05)
@@ -110,6 +114,19 @@ def sigmoid(x: Value) -> Value:
     """``1 / (1 + exp(-x))``."""
     small = exp_of_negative(-abs(x))
     return select(x < 0, small, 1) / (1 + small)
+
+
+def quick_tanh(x: Value) -> Value:
+    """`tanh`, with a relative error under 1e-6."""
+    power, rest = _split_binary(minimum(maximum(x, -10.0), 10.0), 2 / math.log(2))
+    grown = fma(power * rest, _polynomial(rest, _EXP2M1), power - 1)
+    return grown / (grown + 2)
+
+
+def quick_sigmoid(x: Value) -> Value:
+    """`sigmoid`, with a relative error under 2e-6, and 0 in place of denormals."""
+    power, rest = _split_binary(minimum(maximum(x, -88.7), 20.0), -1 / math.log(2))
+    return 1 / fma(power, _polynomial(rest, (1.0, *_EXP2M1)), 1)
 
 
 def softplus(x: Value) -> Value:
@@ -195,6 +212,13 @@ def _split_exponent(x: Value) -> tuple[Value, Value, Value]:
     """n, as a float and as an integer, and a small r such that x = n ln(2) + r."""
     whole, bits = _round(x, 1 / math.log(2))
     return whole, bits, fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
+
+
+def _split_binary(x: Value, factor: float) -> tuple[Value, Value]:
+    """2^n and a small r such that ``x * factor`` is n + r, where n lies between -127 and 128."""
+    shift = 1.5 * 2.0**_MANTISSA_BITS + _EXPONENT_BIAS
+    shifted = fma(x, factor, shift)
+    return (shifted.bitcast(int32) << _MANTISSA_BITS).bitcast(float32), fma(x, factor, shift - shifted)
 
 
 def _small_expm1(r: Value) -> Value:

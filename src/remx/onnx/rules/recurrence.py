@@ -49,7 +49,9 @@ def _layer(w: Writer, directions: Sequence[Any]) -> list[Value]:
 
 
 @rule(Recurrence)
-def one_direction(w: Writer, node: Node, *_: Tensor) -> list[Value]:
+def one_direction(w: Writer, node: Any, *_: Tensor) -> list[Value] | None:
+    if node.primitive.clip or node.primitive.ragged:
+        return None
     return [w.op("Squeeze", y, w.vector([int(index == 0)])) for index, y in enumerate(_layer(w, [node]))]
 
 

@@ -141,13 +141,15 @@ def _memory_rate(cores: int) -> float:
     return _MEMORY_RATE * min(cores, sqrt(2 * cores))
 
 
-def _multiply_cycles(tile: Tile, depth: int) -> float:
+def multiply_cycles(tile: Tile, depth: int) -> float:
+    """The time of one tile and one panel that are both in a near cache."""
     overhead = tile.rows * tile.vectors * _RATES[tile.method].finish + 12
     depth = round_up(depth, AMX_SIDE) if tile.method in AMX_HALVES else depth
     return depth * _step_cycles(tile) + ceil_div(max(depth, 1), tile.pitch - 16) * overhead
 
 
-def _prepare_cycles(tile: Tile, depth: int) -> float:
+def prepare_cycles(tile: Tile, depth: int) -> float:
+    """The time to prepare the rows of one tile, beyond that of copying them."""
     reductions = 40 * ceil_div(depth, tile.pitch - 16) * (tile.method == "paired")
     return tile.rows * ceil_div(depth, tile.lanes) * _RATES[tile.method].prepare + reductions
 
@@ -178,8 +180,8 @@ class _Work(NamedTuple):
 
 
 def _product_work(problem: Problem, tile: Tile) -> _Work:
-    fill = tile.rows * ceil_div(problem.depth, tile.lanes) * problem.fill + _prepare_cycles(tile, problem.depth) + 20
-    multiply = _multiply_cycles(tile, problem.depth) + 0.75 * tile.rows * tile.vectors
+    fill = tile.rows * ceil_div(problem.depth, tile.lanes) * problem.fill + prepare_cycles(tile, problem.depth) + 20
+    multiply = multiply_cycles(tile, problem.depth) + 0.75 * tile.rows * tile.vectors
     chunk = max(16, ceil_div(problem.depth, ceil_div(problem.depth, MAX_DEPTH) or 1))
     read = tile.rows * problem.depth * (1 if problem.fill == GATHERING else 4)  # patches overlap
     return _Work(fill, multiply, 1, 4 * tile.rows * chunk, read, 4 * tile.rows * tile.width)
@@ -190,7 +192,7 @@ def _winograd_work(problem: Problem, tile: Tile, transforms: Sequence[Transform]
     points, outputs, lines = down.points * across.points, down.outputs * across.outputs, down.points + across.points
     transform = 3.3 * points * vectors + 4 * lines + (points * vectors + 16 * lines + 50) * (tile.method == "paired")
     finish = tile.vectors * (1.2 * points + 10 * outputs) + 25
-    multiply = points * _multiply_cycles(tile, problem.depth) + tile.rows * finish
+    multiply = points * multiply_cycles(tile, problem.depth) + tile.rows * finish
     scratch = 4 * points * tile.rows * (vectors * tile.lanes + tile.width)
     read, written = problem.depth * down.step * across.step, tile.width * outputs
     return _Work(tile.rows * transform, multiply, points, scratch, 4 * tile.rows * read, 4 * tile.rows * written)
@@ -327,7 +329,7 @@ def plan_stem(machine: Machine, batch: int, sweep: Sweep, channels: int, columns
     (down, across), (tile, _) = sweep, next(tiles_for(machine._replace(methods=("plain",)), columns))
     shortens = filtering and down.stride < down.size <= MOST_TAPS
     transform = in_short_runs(down) if shortens else Transform(1, down.size, down.stride)
-    per_point = _multiply_cycles(tile, channels * across.size)
+    per_point = multiply_cycles(tile, channels * across.size)
     bands = batch * ceil_div(len(down.results), transform.outputs)
     cycles = (
         bands * ceil_div(len(across.results), tile.rows) * ceil_div(columns, tile.width) * transform.points * per_point
