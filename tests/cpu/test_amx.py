@@ -19,7 +19,7 @@ from remx.backends.cpu.kernels.product import costs
 from remx.backends.cpu.language import Bytes, Int, intrinsic
 from remx.backends.cpu.steps import Kernel
 from remx.compiler import Options, Program
-from remx.core.composites.convolution import Convolution, ConvolutionTranspose, ConvolutionWeightGradient
+from remx.core.composites.convolution import Convolution
 from remx.system import permit_amx
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -54,6 +54,13 @@ def dense(x, weight):
     return core.linear(hidden(x), weight)
 
 
+def gradients_of(layer, of_input=True):
+    def backward(x, weight, dy):
+        return core.gradients([layer(x, weight)], [hidden(dy)], [weight, x][: 1 + of_input])
+
+    return backward
+
+
 def methods_of(steps):
     return {step.kernel.tile.method for step in steps.steps if type(step.kernel).__name__ == "Blocked"}
 
@@ -76,8 +83,8 @@ LAYERS = {
     ),
     "stacks": (lambda a, b: core.matmul(hidden(a), b, True), [(3, 41, 65), (3, 65, 40)]),
     "convolution": (lambda x, weight: Convolution(WINDOW, 2)(hidden(x), weight), [IMAGES, FILTERS]),
-    "its gradient": (ConvolutionTranspose(WINDOW, 2, IMAGES[1:3]), [RESULTS, FILTERS]),
-    "its weight's gradient": (ConvolutionWeightGradient(WINDOW, 2), [IMAGES, RESULTS]),
+    "its gradients": (gradients_of(Convolution(WINDOW, 2)), [IMAGES, FILTERS, RESULTS]),
+    "a dense layer's gradients": (gradients_of(core.linear), [(811, 45), (70, 45), (811, 70)]),
 }
 
 
@@ -145,6 +152,15 @@ def test_a_sum_that_overflows_is_infinite(always):
 def test_only_hidden_layers_are_split(function, precision, expected, amx):
     steps = Steps(traced(function, normal((512, 512), (512, 512))), precision=precision, threads=1)
     assert methods_of(steps) == {expected}
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes"),
+    [(core.linear, [(90, 45), (70, 45), (90, 70)]), (Convolution(WINDOW, 2), [IMAGES, FILTERS, RESULTS])],
+)
+def test_the_gradient_of_a_first_layer_is_not_split(layer, shapes, always):
+    steps = Steps(traced(gradients_of(layer, of_input=False), normal(*shapes)), threads=2)
+    assert not any("amx" in repr(step.kernel) for step in steps.steps)
 
 
 @pytest.mark.parametrize("shapes", [[(2, 512), (512, 512)], [(32, 32), (32, 32)], [(4096, 512), (8, 512)]])

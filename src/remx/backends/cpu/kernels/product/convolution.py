@@ -30,7 +30,7 @@ from remx.backends.cpu.kernels.product.geometry import (
     taps_in,
 )
 from remx.backends.cpu.kernels.product.matmul import is_mapped, multiply, sum_of_rounds
-from remx.backends.cpu.kernels.product.methods import is_raw, machine_for
+from remx.backends.cpu.kernels.product.methods import is_passed_back, is_raw, machine_for
 from remx.backends.cpu.kernels.product.output import RowWriter
 from remx.backends.cpu.kernels.product.packing import pack
 from remx.backends.cpu.kernels.product.panels import PanelFormat
@@ -122,6 +122,8 @@ def _correlate(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, target: Target)
     channels, columns, size = x.shape[-1] // groups, dy.shape[-1] // groups, tuple(slide.size for slide in sweep)
     # In a backward pass every image is an input of the graph. Those that no layer made have few channels.
     machine = machine_for(target, layer=True, raw=channels < _FEW_CHANNELS)
+    if machine.amx == "amx_split" and is_raw(x) and not is_passed_back(dy, target):
+        machine = machine._replace(amx=None)
     rows = taps_in(sweep) * channels
     images = round_length(x.shape[0], prod(dy.shape[1:]), rows * dy.shape[-1])
     problem = Problem(groups, rows, images * positions_in(sweep), columns, False, TRANSPOSING)

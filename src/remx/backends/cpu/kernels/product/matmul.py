@@ -20,7 +20,7 @@ from remx.backends.cpu.kernels.product.costs import (
     round_length,
 )
 from remx.backends.cpu.kernels.product.geometry import Slide, geometry_words
-from remx.backends.cpu.kernels.product.methods import is_raw, machine_for
+from remx.backends.cpu.kernels.product.methods import is_passed_back, is_raw, machine_for
 from remx.backends.cpu.kernels.product.output import RowWriter
 from remx.backends.cpu.kernels.product.packing import pack
 from remx.backends.cpu.kernels.product.panels import PanelFormat
@@ -50,9 +50,9 @@ def select_matmul(node: Node, target: Target) -> Tensor | None:
     machine = machine_for(
         target, layer=node.primitive.approximate, raw=is_raw(a) and is_raw(b), fixed=b in target.fixed
     )
-    if machine.amx == "amx_split" and is_raw(a):  # even if the weight is computed
-        machine = machine._replace(amx=None)
     turned, weight_like = _is_transposed(a), _is_transposed(b)
+    if machine.amx == "amx_split" and (is_raw(a) or (turned and is_raw(b) and not is_passed_back(a, target))):
+        machine = machine._replace(amx=None)  # one raw operand is enough to spoil a split sum
     batch = result.shape[:-2]
     if prod(b.shape[:-2]) == 1 and not (turned and prod(batch) > 1):
         batch = ()

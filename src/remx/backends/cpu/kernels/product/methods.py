@@ -5,8 +5,10 @@ from remx.backends.cpu.kernels.product.costs import Machine
 from remx.backends.cpu.kernels.product.tile import Method
 from remx.backends.cpu.native import Target
 from remx.core import Tensor
+from remx.core.composites.convolution import ConvolutionTranspose
 from remx.core.elementwise import Cast, Elementwise
-from remx.core.movement import Concat, Overlay
+from remx.core.movement import Concat, Overlay, Reshape
+from remx.core.products import MatMul
 from remx.core.sources import Input
 
 _LONGEST_SEARCH = 64
@@ -26,6 +28,25 @@ def is_raw(x: Tensor) -> bool:
         elif node.inputs and not isinstance(node.primitive, Input):
             return False
     return True
+
+
+def is_passed_back(gradient: Tensor, target: Target) -> bool:
+    """Whether a layer's gradient goes on to the layer before it, which shows that its input was not raw.
+
+    Nothing else does, since every value that a backward pass reads is an input of its graph.
+    """
+    while gradient.node.primitive.aliases:
+        gradient = gradient.node.inputs[0]
+    pending = [target.original(gradient)]
+    while pending:
+        for reader in target.consumers.get(x := pending.pop(), ()):
+            if reader is None or reader.inputs[0] is not x:
+                continue
+            if isinstance(reader.primitive, Reshape):
+                pending.append(reader.outputs[0])
+            elif isinstance(reader.primitive, MatMul | ConvolutionTranspose):
+                return True
+    return False
 
 
 def machine_for(target: Target, *, layer: bool, raw: bool, fixed: bool = False) -> Machine:
