@@ -111,6 +111,7 @@ def test_images_stay_bytes_from_layer_to_layer(dtype, each_width):
 
     def block(widen, x, dense, depthwise):
         y = narrowed(core.Convolution(window, 20)(widen(x), widen(depthwise)) * 2**-8, dtype)
+        y = narrowed(core.absolute(widen(y) - 20) * 0.75, dtype)
         y = narrowed(core.Pool("max", replace(window, size=(3, 2), padding=((1, 1), (0, 1))))(widen(y)), "uint8")
         y = core.Convolution(window, 1)(widen(y), widen(dense)) * 2**-10
         return narrowed(core.relu(y + widen(x, 3) * 0.5), dtype)

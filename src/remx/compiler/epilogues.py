@@ -55,15 +55,15 @@ class _Finder:
             unread[value] = len(readers)
             if len(unread) == 1 and narrows and core.is_byte(value.dtype):
                 best, narrowed = len(region), True
-            elif narrowed:
-                break
-            elif len(unread) == 1 and value.dtype == core.float32 and cost:
+            elif len(unread) == 1 and value.dtype == core.float32 and cost and not narrowed:
                 best = len(region)
             for reader in set(readers):
                 if reader is not None and self._positions[reader] not in waiting:
                     heappush(waiting, self._positions[reader])
             if not waiting or not self._fits(node := self._nodes[heappop(waiting)], producer.outputs[0], unread):
                 break
+            if narrowed and any(x.size == value.size and x not in unread for x in node.inputs):
+                break  # the maker of the other operand had better read these bytes than write floats
             for tensor in node.inputs:
                 if tensor in unread:
                     unread[tensor] -= 1

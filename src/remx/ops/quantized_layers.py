@@ -1,7 +1,7 @@
 """The layers of quantised graphs, and the fused layers that MXNet's oneDNN backend wrote into its files.
 
 Each is its float counterpart between a dequantisation and a quantisation: results are rounded where the integer
-kernels rounded them, and the arithmetic runs on the float kernels.
+kernels rounded them. The compiler finds the products of dequantised bytes, and sums them as integers if it can.
 """
 
 from collections.abc import Callable
@@ -154,10 +154,12 @@ def quantized_concat(*data: Tensor, dim: int = 1) -> list[Tensor]:
     """Join quantised arrays in a range that holds them all. The arrays come first, then the two ends of each range."""
     count = len(data) // 3
     parts, lows, highs = data[:count], data[count::2], data[count + 1 :: 2]
-    real = core.concat([to_real(*part) for part in zip(parts, lows, highs, strict=True)], dim)
     dtype = int8 if any(part.dtype == int8 for part in parts) else core.uint8
     low = core.minimum(core.reduce("min", core.concat(lows, 0)), 0)
-    return to_integers(real, dtype, low, core.maximum(core.reduce("max", core.concat(highs, 0)), 0))
+    high = core.maximum(core.reduce("max", core.concat(highs, 0)), 0)
+    # Each part is rescaled before it is joined, so that the layer that makes it can write it in place.
+    rescaled = [to_integers(to_real(*part), dtype, low, high) for part in zip(parts, lows, highs, strict=True)]
+    return [core.concat([each[0] for each in rescaled], dim), *rescaled[0][1:]]
 
 
 @operator("_contrib_quantized_elemwise_add", **with_ranges(_PAIR_RANGES, output=_narrowed_type))

@@ -1,4 +1,4 @@
-"""The int8 operators. Their integer sums are computed exactly in floats, and rounded as Caffe2's kernels round."""
+"""The int8 operators. Their integer sums are written in floats, and rounded as Caffe2's kernels round."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -144,8 +144,9 @@ def softmax(x: Int8Tensor, *, target: Target) -> Int8Tensor:
 @operator("Int8Concat")
 def concat(first: Int8Tensor, *others: Int8Tensor, axis: int = 3, add_axis: bool = False) -> list[Any]:
     target = Target(Y_scale=getattr(first, "scale", 1), Y_zero_point=getattr(first, "zero_point", 0))
-    joined, sizes = tensors.concat(*map(dequantize, (first, *others)), axis=axis, add_axis=add_axis)
-    return [quantize(joined, target=target), sizes]
+    parts = [quantize(dequantize(part), target=target).data for part in (first, *others)]
+    joined, sizes = tensors.concat(*parts, axis=axis, add_axis=add_axis)
+    return [Int8Tensor(joined, target.Y_scale, target.Y_zero_point), sizes]
 
 
 @operator("Int8ChannelShuffle")
