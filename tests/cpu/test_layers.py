@@ -268,6 +268,18 @@ def test_folds(batch, channels, any_isa):
     check(lambda x: core.fold(core.move_axis(x, 1, -2), window, (9, 8)), [windows])
 
 
+def test_log_gamma(any_isa):
+    tiny, edges = 10.0 ** np.arange(-44, 0), [0, -0.0, 1, 2, -1, -7, -1e20, 3e38, np.inf, -np.inf, np.nan]
+    x = np.concatenate([np.linspace(-12, 12, 20011), np.geomspace(10, 1e36, 500), tiny, -tiny, edges]).astype(
+        np.float32
+    )
+    (y,), (expected,) = Steps(traced(core.gammaln, [x])).run_guarded([x]), exact(core.gammaln, [x])
+    with np.errstate(over="ignore"):
+        expected = expected.astype(np.float32)
+    np.testing.assert_allclose(y[x >= 0], expected[x >= 0], rtol=6e-7)
+    np.testing.assert_allclose(y, expected, rtol=6e-7, atol=1e-6)
+
+
 def test_large_quotients_are_exact(any_isa):
     a = np.array([2**53 - 1, 7, -(2**53) - 1, 2**63 - 1, -(2**63), 3 * 2**51 - 1, *[2**53 - 1] * 40])
     b = np.array([3, 2**62, 1, 3, 7, 3, *(2**26 + np.arange(40))])

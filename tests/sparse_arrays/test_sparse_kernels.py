@@ -38,15 +38,28 @@ def test_the_number_of_threads_changes_no_bit_of_a_product(dtype, width):
     assert_allclose(alone, matrix @ table, rtol=1e-4)
 
 
-@pytest.mark.parametrize("length", [1, 64, 1001])
-def test_marked_elements_are_found_in_order(length):
-    marks = np.random.default_rng(0).random(length) < np.linspace(1, 0, length)
-    assert_array_equal(search.marked(marks), np.flatnonzero(marks))
+@pytest.mark.parametrize("shape", [(1,), (64,), (1001,), (3, 200_001), (7, 1, 301, 130)])
+def test_marked_elements_are_found_in_order(shape):
+    marks = np.random.default_rng(0).random(shape) < np.linspace(1, 0, shape[-1])
+    assert_array_equal(search.marked(marks, 4), np.nonzero(marks))
 
 
+@pytest.mark.parametrize("width", [1, 37])
+def test_filled_rows_are_found_and_taken(width):
+    table = np.zeros((4000, width), np.float32)
+    table[np.arange(0, 4000, 3), np.arange(1334) % width], table[1, -1], table[2] = 2, np.nan, -0.0
+    assert_array_equal(search.filled(table, 4), (table != 0).any(1))
+    rows = np.random.default_rng(0).integers(-1, 4000, 9000)
+    expected, result = np.where(rows[:, None] < 0, 0, table[rows]), np.ones((9000, width), np.float32)
+    for add in (False, True):
+        search.take_rows(table, rows, result, 4, add)
+        assert_array_equal(result, expected * (1 + add))
+
+
+@pytest.mark.parametrize("shape", [(50, 40), (900, 101), (2, 40_000)])
 @pytest.mark.parametrize("densities", [(0, 0.3), (0.02, 0.05), (0.7, 1)])
-def test_merged_rows_hold_the_sum(densities):
-    a, b = (scipy.sparse.random_array((50, 40), density=each, format="csr", rng=i) for i, each in enumerate(densities))
+def test_merged_rows_hold_the_sum(densities, shape):
+    a, b = (scipy.sparse.random_array(shape, density=each, format="csr", rng=i) for i, each in enumerate(densities))
     parts = [CsrParts(x.shape, x.data, x.indices.astype(np.int64), x.indptr.astype(np.int64)) for x in (a, b)]
-    for found, name in zip(merging.merge_rows(*parts), ("data", "indices", "indptr"), strict=True):
+    for found, name in zip(merging.merge_rows(*parts, 4), ("data", "indices", "indptr"), strict=True):
         assert_array_equal(found, getattr(a + b, name))

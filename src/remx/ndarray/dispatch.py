@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from time import perf_counter_ns
 from typing import Any, NamedTuple, TypeVar
@@ -22,11 +23,12 @@ from remx.ndarray import aliases
 from remx.ndarray.base import Array
 from remx.ndarray.execution import run, run_layer
 from remx.ndarray.tape import Leaf, mode, source_of
-from remx.ops.registry import OPERATORS, Operator
+from remx.ops.registry import OPERATORS, Operator, Parameters
 
 A = TypeVar("A", bound=Array)
 
 _MAX_CALLS = 1024
+_MAX_SURVEYED = 64
 _PLAIN = frozenset({int, str, bool, type(None), type, Context})
 _NUMBERS = (float, int, np.floating, np.integer)
 _NO_OPERANDS: Mapping[str, Array] = {}
@@ -37,11 +39,23 @@ class _Call(NamedTuple):
     program: Program
     sparse: bool = False
     """Whether it is one for the sparse dispatcher."""
+    parameters: Parameters | None = None
+    """As they were parsed, unless some are operands, which change from call to call."""
+    reusable: bool = True
+    surveyed: _Surveyed | None = None
+
+
+class _Surveyed(NamedTuple):
+    """The traces of an operator that surveys an input, by the shapes of what it finds."""
+
+    position: int
+    parameters: Parameters
+    programs: dict[Hashable, Program]
 
 
 _calls: dict[Hashable, _Call] = {}
-origins: WeakKeyDictionary[Program, tuple[Operator, Mapping[str, Any], list[str]]] = WeakKeyDictionary()
-"""What a program was traced from: an operator, its fixed parameters, and the names of those that are operands."""
+origins: WeakKeyDictionary[Program, tuple[Operator, Mapping[str, Any], int, list[str]]] = WeakKeyDictionary()
+"""What a program was traced from: an operator, its fixed parameters, how many inputs it had, and its operands."""
 
 
 def _frozen(value: Any) -> Hashable:
@@ -100,22 +114,49 @@ def invoke(
     key = _key(parts, inputs)
     if (call := _calls.get(key)) is None:
         call = _trace(operator, inputs, parameters, training, operands)
-        if not operator.concrete:
+        if call.reusable:
             _remember(key, call)
+    program = call.program
+    extra: Collection[Array] = operands.values() if operands else ()
+    if call.surveyed:
+        program, extra = _surveyed(operator, inputs, parameters, call.surveyed)
+        if program.graph.outputs == program.graph.inputs[len(inputs) :] and not (out or began or mode.recording):
+            return [kind(array._buffer, array._context) for array in extra]  # they are new, so they need no copy
     if not dense and (call.sparse or (out and any(array.stype != "default" for array in out))):
-        sparse = import_module("remx.ndarray.sparse.dispatch")
-        results: Sequence[A] = sparse.invoke(operator, inputs, parameters, kind, out, call.program.graph)
+        parsed = call.parameters or operator.parse(parameters)
+        results: Sequence[A] = _sparse().invoke(operator, inputs, parameters, parsed, kind, out, program.graph)
         return results
     context = inputs[0]._context if inputs else out[0]._context if out else resolve(parameters.get("ctx"))
-    if operands:
-        inputs = [*inputs, *operands.values()]
+    if extra:
+        inputs = [*inputs, *extra]
     if out:
-        results = _run_into(operator.name, call.program, inputs, context, kind, out)
+        results = _run_into(operator.name, program, inputs, context, kind, out)
     else:
-        results = (run_layer if operator.packs_weight else run)(call.program, inputs, context, kind)
+        results = (run_layer if operator.packs_weight else run)(program, inputs, context, kind)
     if began:
         timeline.record(operator.name, "operator", began, perf_counter_ns())
     return results
+
+
+@cache
+def _sparse() -> Any:
+    return import_module("remx.ndarray.sparse.dispatch")
+
+
+def _surveyed(
+    operator: Operator, inputs: Sequence[Array], given: Mapping[str, Any], surveyed: _Surveyed
+) -> tuple[Program, Collection[Array]]:
+    """Return the program for the values of the inputs, and the further inputs that it takes."""
+    (position, parameters, programs), context = surveyed, inputs[0]._context
+    found = [Array(buffer, context) for buffer in operator.findings(parameters, inputs[position]._read())]
+    if (program := programs.get(shapes := tuple([array._buffer.shape for array in found]))) is None:
+        if len(programs) >= _MAX_SURVEYED:
+            programs.clear()
+        tensors, extra = ([core.placeholder(*array._spec) for array in each] for each in (inputs, found))
+        program = Program(Graph([*tensors, *extra], operator.apply(tensors, parameters, found=extra)[0]), _EAGER)
+        program.compiles, program.is_fusible = compile_setting() == "always", False
+        origins[program], programs[shapes] = (operator, dict(given), len(inputs), []), program
+    return program, found
 
 
 def _operands(operator: Operator, first: Array, parameters: Mapping[str, Any]) -> dict[str, Array]:
@@ -138,19 +179,21 @@ def _trace(
     parameters = operator.parse(given)
     sparse = any(array.stype != "default" for array in inputs)
     sparse = sparse or bool(operator.sparse_when and operator.sparse_when(parameters))
-    arguments = tensors = [core.placeholder(*array._spec) for array in inputs]
-    if operator.concrete:
-        named = zip(operator.input_names(parameters, len(inputs)), inputs, tensors, strict=False)
-        arguments = [core.constant(array._read()) if name in operator.concrete else x for name, array, x in named]
+    names = operator.input_names(parameters, len(inputs)) if operator.concrete else []
+    concrete = [position for position, name in enumerate(names[: len(inputs)]) if name in operator.concrete]
+    if operator.survey and len(names) == len(inputs):
+        return _Call(_NOTHING, sparse, surveyed=_Surveyed(concrete[0], parameters, {}))
+    tensors = [core.placeholder(*array._spec) for array in inputs]
+    arguments = [core.constant(inputs[i]._read()) if i in concrete else x for i, x in enumerate(tensors)]
     numbers = {name: core.placeholder(*array._spec) for name, array in operands.items()}
-    vars(parameters).update(numbers)
-    outputs, updates = operator.apply(arguments, parameters, training)
+    outputs, updates = operator.apply(arguments, Parameters(**vars(parameters) | numbers), training)
     changes = {tensors.index(target): value for target, value in updates.items()}
     program = Program(Graph([*tensors, *numbers.values()], outputs, changes), _EAGER)
-    if operator.concrete:  # traced anew for each call, so a plan would never repay its making
+    if concrete:  # traced anew for each call, so a plan would never repay its making
         program.compiles = compile_setting() == "always"
-    origins[program] = operator, {name: value for name, value in given.items() if name not in operands}, list(operands)
-    return _Call(program, sparse)
+    fixed = {name: value for name, value in given.items() if name not in operands}
+    origins[program] = operator, fixed, len(inputs), list(operands)
+    return _Call(program, sparse, None if operands else parameters, not concrete)
 
 
 def output_shape(name: str, array: Array, **parameters: Any) -> Shape:
@@ -219,3 +262,4 @@ def store(target: Array, result: Array) -> None:
 
 
 _EAGER = Options(precision="float32")
+_NOTHING = Program(Graph([], []), _EAGER)

@@ -40,7 +40,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 
 def nonzero(a: Any) -> tuple[Any, ...]:
     """Return, for each axis of an array, the positions of the elements that are not zero."""
-    return tuple(call("_npx_nonzero", a).T)
+    return tuple(call("_npi_nonzero_by_axis", a))
 
 
 def unique(

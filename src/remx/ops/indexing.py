@@ -1,18 +1,22 @@
 """Operators that read or write at positions given by data. Indices may have any type; fractions are cut off."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Literal
 
 import numpy as np
 
 from remx import core
+from remx.compiler import Options
+from remx.compiler.program import compile_setting
 from remx.core import Buffer, DType, Shape, Tensor
 from remx.core.shapes import dense_strides
 from remx.errors import BoundsError, DTypeError, ParameterError, ShapeError
 from remx.ops.conventions import at_least_1d, check_same_shape, flat, requiring
-from remx.ops.registry import operator
+from remx.ops.registry import Parameters, operator
 
 IndexMode = Literal["clip", "raise", "wrap"]
+_MANY_MARKS = 1 << 16
 
 
 def bounded(indices: Tensor, extent: int, mode: IndexMode) -> Tensor:
@@ -23,14 +27,6 @@ def bounded(indices: Tensor, extent: int, mode: IndexMode) -> Tensor:
     if mode == "raise" or not extent:
         return indices
     return core.clip(indices, 0, extent - 1) if mode == "clip" else indices % extent
-
-
-def value_of(x: Tensor) -> Buffer:
-    """Return the values of an input that its operator declares `concrete`."""
-    value = core.known_value(x)
-    if value is None:
-        raise ShapeError("the shape of the result depends on values that are not known yet")
-    return value
 
 
 @operator("take")
@@ -149,12 +145,27 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return core.where(condition if condition.shape == x.shape else core.along(condition, 0, x.ndim), x, y)
 
 
-@operator("_contrib_boolean_mask", concrete=("index",))
-def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+def marked(x: Buffer) -> Buffer:
+    """Return the coordinates of the elements that are not zero, a row for each axis."""
+    marks, setting = np.ascontiguousarray(x, bool), compile_setting()
+    if marks.size and (setting == "always" if setting else marks.size >= _MANY_MARKS):
+        from remx.backends.cpu.kernels.sparse import search  # small programs never load the backend
+
+        return search.marked(marks, Options().team_size)
+    return np.array(marks.nonzero())
+
+
+def true_places(p: Parameters, mask: Buffer) -> list[Buffer]:
+    """The survey of a mask: the flat positions of the elements that are not zero."""
+    return [marked(mask.ravel())[0]]
+
+
+@operator("_contrib_boolean_mask", concrete=("index",), survey=true_places)
+def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0, found: Sequence[Tensor]) -> Tensor:
     """Keep the positions along `axis` at which the vector `index` is not zero."""
     if index.shape != (data.shape[core.axis_index(axis, data.ndim)],):
         raise ShapeError(f"a mask of shape {index.shape} does not fit axis {axis} of {data.shape}")
-    return core.take(data, core.constant(np.flatnonzero(value_of(index))), axis)
+    return core.take(data, found[0], axis)
 
 
 @operator("_contrib_index_copy")
@@ -185,9 +196,13 @@ def ravel_multi_index(data: Tensor, *, shape: Shape) -> Tensor:
 @operator("_unravel_index", "unravel_index")
 def unravel_index(data: Tensor, *, shape: Shape) -> Tensor:
     """Turn flat positions into coordinates in `shape`, one row for each axis. The first extent may be -1."""
-    steps = [core.cast(data, core.int64) / stride for stride in dense_strides(shape)]
-    rows = [step if extent < 0 else step % extent for step, extent in zip(steps, shape, strict=True)]
-    return core.cast(core.stack(rows), data.dtype)
+    rest, rows = core.cast(data, core.int64), []
+    for extent in reversed(shape):
+        outer = rest / extent
+        remainder = rest - outer * extent
+        rows.append(rest if extent < 0 else core.select(remainder < 0, remainder + extent, remainder))
+        rest = outer
+    return core.stack([core.cast(row, data.dtype) for row in reversed(rows)])
 
 
 def diagonal_positions(rows: int, columns: int, offset: int) -> list[Tensor]:

@@ -1,7 +1,8 @@
 """The `operator` decorator: one typed function over tensors becomes an array function, a symbol and a file's node.
 
 The function's positional parameters are the operator's inputs and its keyword-only ones are its parameters, parsed by
-their annotations. A keyword named ``is_train`` is not a parameter: it receives the mode of the call.
+their annotations. A keyword named ``is_train`` is not a parameter: it receives the mode of the call. Nor is
+one named ``found``, which receives what the operator's `survey` returns.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,8 +12,8 @@ from itertools import product
 from types import NoneType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args, get_type_hints
 
-from remx.core import DType, Shape, Tensor
-from remx.errors import DTypeError, MXNetError, ParameterError
+from remx.core import Buffer, DType, Shape, Tensor, constant, known_value
+from remx.errors import DTypeError, MXNetError, ParameterError, ShapeError
 from remx.lazy import cached_property
 from remx.ops.parameters import describe, parser_for
 
@@ -29,6 +30,14 @@ _IGNORED = frozenset(
 def numbered_outputs(count: int) -> list[str]:
     """Return the names of outputs that have none of their own."""
     return ["output"] if count == 1 else [f"output{index}" for index in range(count)]
+
+
+def value_of(x: Tensor) -> Buffer:
+    """Return the values of an input that its operator declares `concrete`."""
+    value = known_value(x)
+    if value is None:
+        raise ShapeError("the shape of the result depends on values that are not known yet")
+    return value
 
 
 class Result(NamedTuple):
@@ -68,6 +77,9 @@ class Operator:
     reports less than trying the function tells."""
     concrete: tuple[str, ...] = ()
     """Inputs whose values decide the output's shape. They arrive as constants, for `core.known_value` to read."""
+    survey: Callable[[Parameters, Buffer], Sequence[Buffer]] | None = None
+    """All that it takes from the values of its one concrete input, as new arrays. The function then depends on their
+    shapes alone, so that an eager call with other values may need no new trace."""
     packs_weight: bool = False
     """Whether much of a call's time goes into rearranging the second input, which is worth keeping."""
     operands: tuple[str, ...] = ()
@@ -105,7 +117,7 @@ class Operator:
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         """The parameters, in the order in which they may follow the inputs positionally."""
-        return {p.name: p for p in self._signature if p.kind is p.KEYWORD_ONLY and p.name != "is_train"}
+        return {p.name: p for p in self._signature if p.kind is p.KEYWORD_ONLY and p.name not in ("is_train", "found")}
 
     @cached_property
     def positional_names(self) -> list[str]:
@@ -171,8 +183,17 @@ class Operator:
         outputs = self.outputs(Parameters(**{"num_args": input_count, **vars(parameters)}))
         return numbered_outputs(outputs) if isinstance(outputs, int) else list(outputs)
 
+    def findings(self, parameters: Parameters, values: Buffer) -> Sequence[Buffer]:
+        """Return what the `survey` finds."""
+        assert self.survey
+        try:
+            return self.survey(parameters, values)
+        except MXNetError as error:
+            error.args = (f"{self.name}: {error}",)
+            raise
+
     def apply(
-        self, inputs: Sequence[Tensor], parameters: Parameters, is_train: bool = False
+        self, inputs: Sequence[Tensor], parameters: Parameters, is_train: bool = False, found: Sequence[Tensor] = ()
     ) -> tuple[list[Tensor], Mapping[Tensor, Tensor]]:
         """Build the operator on tensors. Return its outputs, and the new values of the inputs that it changes."""
         names = self.input_names(parameters, len(inputs))
@@ -180,7 +201,10 @@ class Operator:
             raise DTypeError(f"{self.name}: takes {len(names)} inputs ({', '.join(names)}), but got {len(inputs)}")
         remaining = iter(inputs)
         arguments = [next(remaining) if each.name in names else None for each in self.inputs]
-        mode = {"is_train": is_train} if self.uses_mode else {}
+        mode: dict[str, Any] = {"is_train": is_train} if self.uses_mode else {}
+        if self.survey:
+            surveyed = inputs[names.index(*self.concrete)]
+            mode["found"] = found or [*map(constant, self.findings(parameters, value_of(surveyed)))]
         try:
             result = self.function(*arguments, *remaining, **vars(parameters), **mode)
         except MXNetError as error:

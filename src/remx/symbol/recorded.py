@@ -24,8 +24,7 @@ def symbol_behind(array: Array) -> Symbol:
     for entry in reversed(entries_behind([source_of(array)])):
         if not isinstance(entry, ProgramEntry) or entry.program not in origins:
             raise UnsupportedError("get_symbol follows plain operators only: no views, indexing, blocks or Functions")
-        operator, parameters, operands = origins[entry.program]
-        arrays = len(entry.sources) - len(operands)
+        operator, parameters, arrays, operands = origins[entry.program]
         values = {name: each.buffer.item() for name, each in zip(operands, entry.inputs[arrays:], strict=False)}
         inputs = map(symbol_for, entry.sources[:arrays])
         outputs = frontend.functions[operator.name](*inputs, **parameters, **values)

@@ -95,6 +95,7 @@ def invoke(
     operator: Operator,
     inputs: Sequence[NDArray],
     given: Mapping[str, Any],
+    p: Parameters,
     kind: type[NDArray],
     out: Sequence[NDArray],
     graph: Graph,
@@ -102,7 +103,6 @@ def invoke(
     """Call an operator whose dense form, for these shapes and types, is `graph`."""
     if out:
         check_out(operator.name, graph, out)
-    p = operator.parse(given)
     how, stype, method = choose(operator, p, [x.stype for x in inputs])
     call = Call(operator, given, p, inputs, graph.outputs[0].spec if graph.outputs else inputs[0]._spec, out)
     if how == "fcompute_fallback":

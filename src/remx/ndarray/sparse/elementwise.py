@@ -9,9 +9,9 @@ import numpy as np
 
 from remx.core import Buffer
 from remx.core.evaluation import quiet
-from remx.ndarray.ndarray import NDArray
+from remx.ndarray.ndarray import NDArray, frontend
 from remx.ndarray.sparse.arrays import BaseSparseNDArray, blank, kept, stored_as, wrap
-from remx.ndarray.sparse.loops import group, joined, merge_rows, padded, sum_rows
+from remx.ndarray.sparse.loops import add_alike, add_by_key, are_merged_by_rows, merge_rows, padded
 from remx.ndarray.sparse.methods import CSR, DENSE, ROWS, Call, Gradients, Method, chooses, gradients_of_dense_form
 from remx.ndarray.sparse.patterns import CsrPattern, Pattern
 from remx.ndarray.tape import mode
@@ -174,16 +174,17 @@ def _as_large_as_a_dense_input(p: Parameters, *stypes: str) -> Method | None:
 
 
 def _merged(call: Call) -> NDArray:
-    first, values = call.inputs[0], [x._values for x in call.inputs]
-    if all(first._pattern.matches(x._pattern) for x in call.inputs):  # as with the gradients from one batch
-        return _on_pattern(call, first._pattern)
-    if call.operator.name == "elemwise_sub":
+    first, values, subtracts = call.inputs[0], [x._values for x in call.inputs], call.operator.name == "elemwise_sub"
+    if all(first._pattern.matches(x._pattern) for x in call.inputs[1:]):  # as with the gradients from one batch
+        return wrap(first._pattern, add_alike(values, subtracts), first._context)
+    if subtracts:
         values[1] = quiet.copy().run(np.negative, values[1])
-    if (merged := merge_rows([x._pattern.parts(own) for x, own in zip(call.inputs, values, strict=True)])) is not None:
+    if first.stype == CSR and are_merged_by_rows(values):
+        merged = merge_rows(*[x._pattern.parts(own) for x, own in zip(call.inputs, values, strict=True)])
         return wrap(CsrPattern(first.shape, *merged[1:]), merged[0], first._context)
     pattern = first._pattern
-    keys, starts, order = group(joined([x._pattern.keys for x in call.inputs]), pattern.keyed_shape(first.shape)[0])
-    return wrap(pattern.of_keys(first.shape, keys), sum_rows(starts, order, joined(values)), first._context)
+    keys, sums = add_by_key([x._pattern.keys for x in call.inputs], values, pattern.keyed_shape(first.shape)[0])
+    return wrap(pattern.of_keys(first.shape, keys), sums, first._context)
 
 
 def _onto_dense(call: Call) -> NDArray:
@@ -192,7 +193,7 @@ def _onto_dense(call: Call) -> NDArray:
     if dense.shape != sparse.shape:
         return call.run_dense([dense, stored_as(sparse, DENSE)])[0]
     pattern, sums = sparse._pattern, _on_pattern(call, sparse._pattern)
-    result: NDArray = dense if call.overwrites(dense) else dense.copy()
+    result: NDArray = dense if call.overwrites(dense) else frontend.functions["_copy"](dense)
     result._write().reshape(pattern.keyed_shape(pattern.shape))[pattern.keys] = values_at(sums, pattern)
     return result
 

@@ -15,6 +15,7 @@ from remx.compiler.program import compile_setting
 from remx.core import Buffer
 from remx.core.evaluation import quiet
 from remx.core.sparse_format import SparseParts
+from remx.ops.indexing import marked
 
 _SMALL = 1 << 12
 _OPTIONS = Options(precision="float32")
@@ -45,8 +46,16 @@ def group(keys: Buffer, limit: int) -> Groups:
         return Groups(*_kernels("grouping").group(keys, bits, _OPTIONS.team_size))
     order = keys.argsort(kind="stable")
     ordered = keys[order]
-    starts = np.flatnonzero(np.diff(ordered, prepend=-1, append=limit)) if len(keys) else np.zeros(1, np.int64)
+    starts = _run_limits(ordered)
     return Groups(ordered[starts[:-1]], starts, order)
+
+
+def _run_limits(ordered: Buffer) -> Buffer:
+    """Where each run of equal elements starts, and where the last one ends."""
+    changes = np.empty(len(ordered) + 1, bool)
+    changes[0] = changes[-1] = True
+    np.not_equal(ordered[1:], ordered[:-1], changes[1:-1])
+    return changes.nonzero()[0]
 
 
 def search(listed: Buffer, keys: Buffer) -> Buffer:
@@ -62,14 +71,22 @@ def search(listed: Buffer, keys: Buffer) -> Buffer:
 
 def filled_rows(table: Buffer) -> Buffer:
     """Return the positions of the rows, or of a vector's elements, that are not zero throughout."""
-    marks = table != 0 if table.ndim == 1 else (table != 0).any(tuple(range(1, table.ndim)))
-    positions: Buffer = _kernels("search").marked(marks) if _compiles(len(marks) // 16) else np.flatnonzero(marks)
+    if table.ndim == 1:
+        marks = table != 0
+    elif table.dtype.char in "fd" and table.flags.c_contiguous and _compiles(table.size // 16):
+        marks = _kernels("search").filled(table, _OPTIONS.team_size)
+    else:
+        marks = (table != 0).any(tuple(range(1, table.ndim)))
+    positions: Buffer = marked(marks)[0]
     return positions
 
 
 def take_rows(table: Buffer, rows: Buffer) -> Buffer:
     """Return ``table[rows]``, with zeros for the row -1."""
     result = pool.empty((*rows.shape, *table.shape[1:]), table.dtype)
+    if len(table) and table.flags.c_contiguous and _compiles(result.size // 8):
+        _kernels("search").take_rows(table, np.ascontiguousarray(rows), result, _OPTIONS.team_size)
+        return result
     if len(table):
         table.take(rows, 0, result, "clip")
     result[rows < 0] = 0
@@ -95,11 +112,44 @@ def sum_rows(
     return sums.reshape(shape)
 
 
-def merge_rows(parts: Sequence[SparseParts]) -> tuple[Buffer, Buffer, Buffer] | None:
-    """Return the data, indices and indptr of the sum of two large CSR matrices of floats, or None for other arrays."""
-    if len(parts) != 2 or parts[0].stype != "csr" or parts[0].data.dtype.char not in "fd":
-        return None
-    return _kernels("merging").merge_rows(*parts) if _compiles(sum(len(x.data) for x in parts)) else None
+def add_by_key(keys: Sequence[Buffer], values: Sequence[Buffer], limit: int) -> tuple[Buffer, Buffer]:
+    """Return all that are in any of some rising lists of keys, and for each the sum of the rows that go with it."""
+    listed = np.concatenate(keys)
+    if len(keys) > 2 or _compiles(len(listed)):
+        distinct, starts, order = group(listed, limit)
+        return distinct, sum_rows(starts, order, joined(values))
+    listed.sort()
+    distinct = listed[_run_limits(listed)[:-1]]
+    if values[1].dtype.char in "fd" and _compiles(values[1].size // 8):
+        sums, second = take_rows(values[0], search(keys[0], distinct)), np.ascontiguousarray(values[1])
+        _kernels("search").take_rows(second, search(keys[1], distinct), sums, _OPTIONS.team_size, add=True)
+        return distinct, sums
+    sums = np.zeros((len(distinct), *values[0].shape[1:]), values[0].dtype)
+    sums[distinct.searchsorted(keys[0])] = values[0]
+    places = distinct.searchsorted(keys[1])
+    sums[places] = quiet.copy().run(np.add, sums.take(places, 0), values[1])
+    return distinct, sums
+
+
+def add_alike(values: Sequence[Buffer], subtract: bool) -> Buffer:
+    """Return the sum of arrays of one shape, or the difference of two."""
+    if len(values) == 1:
+        return joined(values)
+    total, sums = values[0], pool.empty(values[0].shape, values[0].dtype)
+    for term in values[1:]:
+        total = quiet.copy().run(np.subtract if subtract else np.add, total, term, sums)
+    return sums
+
+
+def are_merged_by_rows(values: Sequence[Buffer]) -> bool:
+    """Say whether `merge_rows` takes CSR matrices that store these values."""
+    return len(values) == 2 and values[0].dtype.char in "fd" and _compiles(len(values[0]) + len(values[1]))
+
+
+def merge_rows(a: SparseParts, b: SparseParts) -> tuple[Buffer, Buffer, Buffer]:
+    """Return the data, indices and indptr of the sum of two CSR matrices."""
+    merged: tuple[Buffer, Buffer, Buffer] = _kernels("merging").merge_rows(a, b, _OPTIONS.team_size)
+    return merged
 
 
 def joined(parts: Sequence[Buffer]) -> Buffer:
@@ -110,7 +160,9 @@ def joined(parts: Sequence[Buffer]) -> Buffer:
 def padded(values: Buffer) -> Buffer:
     """Repeat the last row up to a round count, so that arrays of about one length share their programs."""
     grain = 1 << max(len(values).bit_length() - 3, 0)
-    return joined([values, values[-1:].repeat(-len(values) % grain, 0)])
+    result = pool.empty((len(values) + -len(values) % grain, *values.shape[1:]), values.dtype)
+    result[: len(values)], result[len(values) :] = values, values[-1:]
+    return result
 
 
 @lru_cache(64)

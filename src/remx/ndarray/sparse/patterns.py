@@ -63,7 +63,7 @@ class Pattern:
         """Say whether a pattern of the same shape stores the same positions."""
         if other is self or other.stype != self.stype or len(other.indices) != len(self.indices):
             return other is self
-        return np.array_equal(other.keys, self.keys)
+        return not np.count_nonzero(other.keys != self.keys)
 
     def pick(self, dense: Buffer) -> Buffer:
         """Return the values at the stored positions of an array that broadcasts to the shape."""
@@ -142,7 +142,7 @@ class CsrPattern(Pattern):
     @property
     def rows(self) -> Buffer:
         """The row of each value."""
-        return np.arange(self.shape[0]).repeat(np.diff(self.indptr))
+        return np.arange(self.shape[0]).repeat(self.indptr[1:] - self.indptr[:-1])
 
     @cached_property
     def keys(self) -> Buffer:
@@ -163,14 +163,15 @@ class CsrPattern(Pattern):
 
     @classmethod
     def of_keys(cls, shape: Shape, keys: Buffer) -> Self:
-        return cls(shape, keys % max(shape[1], 1), keys.searchsorted(np.arange(shape[0] + 1) * shape[1]))
+        width = max(shape[1], 1)
+        return cls(shape, keys % width, keys.searchsorted(np.arange(0, (shape[0] + 1) * width, width)))
 
     def parts(self, values: Buffer) -> SparseParts:
         return CsrParts(self.shape, values, self.indices, self.indptr)
 
     def pick(self, dense: Buffer) -> Buffer:
         if dense.shape == self.shape and dense.flags.c_contiguous:
-            return dense.take(self.keys)
+            return take_rows(dense.reshape(-1), self.keys)
         values: Buffer = np.broadcast_to(dense, self.shape)[self.rows, self.indices]
         return values
 

@@ -57,7 +57,7 @@ def _from_the_right(call: Call) -> NDArray:
     product = _multiply(matrix, not call.p.transpose_b, dense if call.p.transpose_a else _last_axis_first(dense))
     if isinstance(product, BaseSparseNDArray) and len(shape) == 2:
         columns = product._pattern.indices
-        pattern = CsrPattern(shape, np.tile(columns, shape[0]), np.arange(shape[0] + 1) * len(columns))
+        pattern = CsrPattern(shape, columns[None].repeat(shape[0], 0).ravel(), np.arange(shape[0] + 1) * len(columns))
         return wrap(pattern, product._values.T.ravel(), product._context)
     return NDArray(np.ascontiguousarray(np.moveaxis(product._read(), 0, -1)), product._context)
 

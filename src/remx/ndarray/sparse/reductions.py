@@ -34,7 +34,11 @@ def _sum(pattern: Pattern, terms: Buffer, axes: Shape) -> Buffer:
         if len(axes) != 1:
             return terms.sum(keepdims=True).reshape(shape) if axes else pattern.spread(terms)
         sums = dense_zeros(shape, terms.dtype)
-        np.add.at(sums.reshape(-1), pattern.indices if axes == (0,) else pattern.rows, terms)
+        if axes == (0,):
+            np.add.at(sums[0], pattern.indices, terms)
+        elif len(terms):
+            filled = pattern.indptr[1:] > pattern.indptr[:-1]
+            sums[filled, 0] = np.add.reduceat(terms, pattern.indptr[:-1][filled])
         return sums
     sums = terms.sum(axes, keepdims=True)
     return sums if 0 in axes else RowPattern(shape, pattern.indices).spread(sums)

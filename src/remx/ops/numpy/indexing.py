@@ -1,6 +1,6 @@
 """Selecting, inserting and deleting elements. Many of these have a shape that depends on values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from remx import core
-from remx.core import Shape, Tensor
+from remx.core import Buffer, Shape, Tensor
 from remx.errors import BoundsError, MXNetError, ShapeError
 from remx.ops.conventions import at_least_1d, flat, flat_or_axis, requiring
-from remx.ops.indexing import IndexMode, bounded, unravel_index, value_of
-from remx.ops.registry import operator
+from remx.ops.indexing import IndexMode, bounded, marked, true_places, unravel_index
+from remx.ops.registry import Parameters, operator, value_of
 
 
 @contextmanager
@@ -79,13 +79,38 @@ def insert(
     return core.take(core.concat([flat(arr), flat(values)], 0), core.constant(sources))
 
 
-@operator("_npx_nonzero", "_npi_nonzero", concrete=("x",), dtypes=lambda p, dtype: {"output": core.int64})
-def nonzero(x: Tensor) -> Tensor:
+_COORDINATES: dict[str, Any] = {
+    "concrete": ("x",),
+    "survey": lambda p, x: [marked(x)],
+    "dtypes": lambda p, dtype: {"output": core.int64},
+}
+
+
+@operator("_npx_nonzero", "_npi_nonzero", **_COORDINATES)
+def nonzero(x: Tensor, *, found: Sequence[Tensor]) -> Tensor:
     """Return a row of coordinates for each element that is not zero."""
-    return core.constant(np.argwhere(np.atleast_1d(value_of(x))), core.int64)
+    return core.swap_axes(found[0])
 
 
-@operator("_npi_unique", concrete=("data",), outputs=lambda p: 1 + p.return_index + p.return_inverse + p.return_counts)
+@operator("_npi_nonzero_by_axis", **_COORDINATES)
+def nonzero_by_axis(x: Tensor, *, found: Sequence[Tensor]) -> Tensor:
+    """Return the coordinates of the elements that are not zero, a row for each axis."""
+    return found[0]
+
+
+def _distinct(p: Parameters, data: Buffer) -> list[Buffer]:
+    with _as_own_errors():
+        results = np.unique(data, p.return_index, p.return_inverse, p.return_counts, p.axis)
+    distinct, *lists = results if isinstance(results, tuple) else [results]
+    return [np.ascontiguousarray(distinct), *(each.astype(np.int64, copy=False).ravel() for each in lists)]
+
+
+@operator(
+    "_npi_unique",
+    concrete=("data",),
+    survey=_distinct,
+    outputs=lambda p: 1 + p.return_index + p.return_inverse + p.return_counts,
+)
 def unique(
     data: Tensor,
     *,
@@ -93,15 +118,13 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
+    found: Sequence[Tensor],
 ) -> list[Tensor]:
     """Return the distinct elements, or slices along `axis`, in order, and whichever lists are asked for.
 
     Those give each one's first position, each element's place among them, and how often each occurs.
     """
-    with _as_own_errors():
-        distinct, *lists = np.unique(value_of(data), True, True, True, axis)
-    wanted = zip(lists, (return_index, return_inverse, return_counts), strict=True)
-    return [core.constant(distinct), *(core.constant(each.ravel(), core.int64) for each, flag in wanted if flag)]
+    return list(found)
 
 
 @operator("_npi_unravel_index", outputs=lambda p: len(p.shape))
@@ -133,14 +156,13 @@ def fill_masked(data: Tensor, mask: Tensor, *, value: int | float, start_axis: i
     return core.where(core.reshape(mask, (*mask.shape, *(1,) * (data.ndim - start_axis - mask.ndim))), value, data)
 
 
-@operator("_npi_boolean_mask_assign_tensor", concrete=("mask",))
-def assign_masked(data: Tensor, mask: Tensor, value: Tensor, *, start_axis: int = 0) -> Tensor:
+@operator("_npi_boolean_mask_assign_tensor", concrete=("mask",), survey=true_places)
+def assign_masked(data: Tensor, mask: Tensor, value: Tensor, *, start_axis: int = 0, found: Sequence[Tensor]) -> Tensor:
     """Return `data` with `value` spread over the places where `mask` is true."""
     _check_mask(data, mask, start_axis)
     merged = core.reshape(data, (*data.shape[:start_axis], mask.size, *data.shape[start_axis + mask.ndim :]))
-    places = core.constant(np.flatnonzero(value_of(mask)))
     values = at_least_1d(core.cast(value, data.dtype))
-    return core.reshape(core.scatter(merged, [places], values, start_axis), data.shape)
+    return core.reshape(core.scatter(merged, found, values, start_axis), data.shape)
 
 
 @operator("_npx_constraint_check", dtypes=lambda p, dtype: {"output": core.bool_})

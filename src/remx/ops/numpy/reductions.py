@@ -1,16 +1,17 @@
 """Reductions and statistics with NumPy's conventions: an empty tuple of axes reduces nothing."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Literal
 
 import numpy as np
 
 from remx import core
-from remx.core import DType, Shape, Tensor
+from remx.core import Buffer, DType, Shape, Tensor
 from remx.core.reductions import ReduceKind
 from remx.errors import ParameterError, ShapeError
 from remx.ops.conventions import at_least_1d, define, flat, requiring
-from remx.ops.indexing import diagonal, value_of
+from remx.ops.indexing import diagonal
 from remx.ops.numpy.elementwise import BINARY
 from remx.ops.numpy.promotion import promoted, real, real_type
 from remx.ops.reductions import extreme_position, mean_and_variance
@@ -175,17 +176,29 @@ def percentile(
     return core.where(core.isnan(ranked[-1]), np.nan, value)
 
 
-@operator("_npi_bincount", optional={"weights": lambda p: p.has_weights}, concrete=("data",))
-def bincount(data: Tensor, weights: Tensor | None = None, *, minlength: int = 0, has_weights: bool = False) -> Tensor:
+def _counts(p: Parameters, data: Buffer) -> list[Buffer]:
+    if data.ndim != 1 or core.is_float(data.dtype) or data.min(initial=0) < 0 or p.minlength < 0:
+        raise ParameterError(
+            f"the input must be a vector of integers, and neither they nor minlength negative: {data.dtype}{data.shape}"
+        )
+    return [np.bincount(data.astype(np.int64, copy=False), minlength=p.minlength)]
+
+
+@operator("_npi_bincount", optional={"weights": lambda p: p.has_weights}, concrete=("data",), survey=_counts)
+def bincount(
+    data: Tensor,
+    weights: Tensor | None = None,
+    *,
+    minlength: int = 0,
+    has_weights: bool = False,
+    found: Sequence[Tensor],
+) -> Tensor:
     """Count how often each number from 0 up occurs in a vector, or add up its `weights`."""
-    bins = value_of(data)
-    if bins.ndim != 1 or core.is_float(data.dtype) or bins.min(initial=0) < 0 or minlength < 0:
-        raise ParameterError(f"the input must be a vector of integers, and neither they nor minlength negative: {data}")
-    if weights is not None and weights.shape != data.shape:
+    if weights is None:
+        return found[0]
+    if weights.shape != data.shape:
         raise ShapeError(f"weights of shape {weights.shape} do not fit {data.shape}")
-    terms = core.full((), 1, core.int64) if weights is None else weights
-    length = max(int(bins.max()) + 1 if bins.size else 0, minlength)
-    return core.scatter(core.full((length,), 0, terms.dtype), [data], terms, mode="add")
+    return core.scatter(core.full(found[0].shape, 0, weights.dtype), [data], weights, mode="add")
 
 
 @operator("_npi_diff")

@@ -4,6 +4,7 @@ A sample that is a function of its parameters and of fixed noise passes gradient
 """
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,26 @@ from remx.ops.registry import Parameters, operator
 from remx.ops.samplers import DISTRIBUTIONS, Distribution, declare, random_integers
 
 _NORMAL = DISTRIBUTIONS["normal"]
+_BLOCK = 1 << 13
+"""Draws that stay in the cache from one pass over them to the next."""
 
 
 def _noise(method: str, like: Distribution) -> Distribution:
     """Standard noise, drawn only for parameters that `like` allows."""
     return like._replace(draw=lambda generator, spec, *parameters: getattr(generator, method)(size=spec.shape))
+
+
+def _from_uniform(transform: Callable[[Buffer], Buffer]) -> Distribution:
+    """Noise as NumPy's method of the same name draws it, but with vectorised logarithms."""
+
+    def draw(generator: np.random.Generator, spec: Spec, *parameters: Any) -> Buffer:
+        noise = np.empty(prod(spec.shape), spec.dtype)
+        for start in range(0, noise.size, _BLOCK):
+            block = noise[start : start + _BLOCK]
+            block[...] = transform(np.maximum(generator.random(block.size), 2.0**-53))
+        return noise.reshape(spec.shape)
+
+    return _NORMAL._replace(draw=draw)
 
 
 def _positive(method: str, *names: str) -> Distribution:
@@ -44,8 +60,8 @@ _STANDARD_NORMAL = _NORMAL._replace(draw=lambda generator, spec, *_: _NORMAL.dra
 _FAMILIES: dict[str, tuple[Distribution, Callable[..., Tensor] | None]] = {
     "uniform": (DISTRIBUTIONS["uniform"], None),
     "normal": (_STANDARD_NORMAL, _shifted),
-    "logistic": (_noise("logistic", _NORMAL), _shifted),
-    "gumbel": (_noise("gumbel", _NORMAL), _shifted),
+    "logistic": (_from_uniform(lambda u: np.log(u / (1 - u))), _shifted),
+    "gumbel": (_from_uniform(lambda u: -np.log(-np.log(1 - u))), _shifted),
     "exponential": (_SCALED, lambda noise, scale: scale * noise),
     "rayleigh": (_SCALED, lambda noise, scale: scale * core.sqrt(2 * noise)),
     "weibull": (_SHAPED, lambda noise, a: noise ** (1 / a)),

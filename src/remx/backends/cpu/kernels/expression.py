@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from remx.backends.cpu import language, vector_math
 from remx.backends.cpu.isa import InstructionSet
+from remx.backends.cpu.kernels.special import gammaln
 from remx.backends.cpu.language import Arguments, Index, Value, constant, lanewise, select, type_of
 from remx.backends.cpu.native import Layout, View
 from remx.backends.cpu.steps import Argument
@@ -88,6 +89,7 @@ _FORMS = {
     "tanh": _Form(vector_math.tanh, "h", 20),
     "erf": _Form(vector_math.erf, "h", 24),
     "erfinv": _Form(vector_math.erfinv, "h", 56),
+    "gammaln": _Form(gammaln, "h", 64),
     "add": _Form(Value.__add__, "fiu"),
     "subtract": _Form(Value.__sub__, "fiu"),
     "multiply": _Form(Value.__mul__, "fiu"),

@@ -13,6 +13,8 @@ from remx.core.reductions import ArgReduce, CumulativeSum
 from remx.core.tensor import Node
 
 _TASK_ELEMENTS = 1 << 14
+_CHAINS = 3
+"""Lines that are added up side by side, since each addition waits for the one before."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class RunningTotalKernel(Kernel):
     ) -> None:
         type_ = type_of(self.dtype)
         x, y, lanes = x.cast(type_), y.cast(type_), target().vector_bytes // type_.size
-        for line in loop(task * each, minimum((task + 1) * each, outer)):
+        last = minimum((task + 1) * each, outer)
+        for line in loop(task * each, last, 1 if self.wide else _CHAINS):
             start, end = line * length * width, (line + 1) * length * width
             if self.wide:
                 for i, mask in vector_loop(start, start + width, lanes):
@@ -35,11 +38,15 @@ class RunningTotalKernel(Kernel):
                 for row in loop(start + width, end, width):
                     for i, mask in vector_loop(row, row + width, lanes):
                         (y + i).store((y + i - width).load(lanes, mask) + (x + i).load(lanes, mask), mask)
-            else:
-                y[start] = (total := Variable(x[start])).value
-                for i in loop(start + 1, end):
-                    total.value += x[i]
-                    y[i] = total.value
+                continue
+            starts = [minimum(line + chain, last - 1) * length for chain in range(_CHAINS)]
+            totals = [Variable(x[start]) for start in starts]
+            for start, total in zip(starts, totals, strict=True):
+                y[start] = total.value
+            for i in loop(1, length):
+                for start, total in zip(starts, totals, strict=True):
+                    total.value += x[start + i]
+                    y[start + i] = total.value
 
 
 @dataclass(frozen=True)
