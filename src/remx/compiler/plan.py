@@ -71,6 +71,24 @@ class Plan:
         arenas.release(arena)
         return outputs
 
+    def unary(self) -> Callable[[Buffer], Buffer] | None:
+        """Return a quicker way to call a plan of one input, if it is one table with one output."""
+        if len(self._runs) != 1 or len(self._outputs) != 1:
+            return None
+        (run,), ((empty, shape, dtype),), size, threads = self._runs, self._outputs, self.arena_size, self._threads
+        lease, release = arenas.lease, arenas.release
+
+        def call(x: Buffer) -> Buffer:
+            if timeline.recording:
+                return self(x)[0]
+            output: Buffer = empty(shape, dtype)
+            arena = lease(size)
+            run((0, arena, x, output), threads)
+            release(arena)
+            return output
+
+        return call
+
     def profile(self, *buffers: Buffer) -> list[Timing]:
         """Run once, and return the time of each step."""
         return [Timing(label, kernel, (end - start) / 1e9) for label, kernel, start, end in self._run_timed(buffers)[1]]

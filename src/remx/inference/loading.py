@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import remx
+from remx import system
+from remx.backends.cpu.slab import SMALLEST_SLAB
 from remx.compiler import Options, Precision
 from remx.compiler.program import compile_setting
 from remx.core import Buffer
@@ -86,6 +88,8 @@ def _load_symbol(
         weights, source = {key: _copied(value) for key, value in params.items()}, "params"
     elif pending is not None:
         weights, source = read_weights(pending), name_of(pending)
+        if sum(value.nbytes for value in weights.values()) < SMALLEST_SLAB:
+            weights = {key: _copied(value) for key, value in weights.items()}
     else:
         weights, source = {}, "the call (pass params=)" if graph is given else f"any .params file beside {name}"
     return Model(SymbolNetwork(graph, without_prefixes(weights), name, source), options)
@@ -157,7 +161,13 @@ def _select(graph: Symbol, names: Sequence[str], where: str) -> Symbol:
 
 
 def _copied(value: Any) -> Buffer:
-    return np.array(value.asnumpy() if hasattr(value, "asnumpy") else value, order="C")
+    """Small weights are often read as they are, and a vector takes longer to load if it straddles two cache lines."""
+    array = np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
+    if not 0 < array.nbytes < system.HUGE_PAGE or array.dtype.hasobject:
+        return np.array(array, order="C")
+    copy = system.allocate(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def without_prefixes(weights: Mapping[str, Buffer]) -> dict[str, Buffer]:

@@ -38,6 +38,15 @@ class _Plan(NamedTuple):
     runner: Any
     seeds: int = 0
 
+    def unary(self) -> Callable[[Buffer], Any]:
+        """Return the function from a lone input to what the model's caller gets."""
+        quick = self.runner.unary() if hasattr(self.runner, "unary") and not self.seeds else None
+        return quick or (lambda x: _one_or_all(self.run(x)))
+
+
+def _one_or_all(results: list[Buffer]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
 
 class Model:
     """A trained network, made by `remx.load`. Call it on arrays, by position or by name, from any number of threads.
@@ -52,7 +61,7 @@ class Model:
         self._memo: Memo = {}
         self._lock = lock_per_process()
         self._plans: dict[Hashable, _Plan] = {}
-        self._direct: dict[Hashable, _Plan] = {}
+        self._direct: dict[Hashable, tuple[Callable[[Buffer], Any], _Plan]] = {}
         """Plans by the shape and type of a lone input that needs no conversion."""
         self._latest: _Plan | None = None
 
@@ -81,20 +90,17 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Return the output as a new NumPy array, or a tuple of them if there are several."""
-        lone = args[0] if len(args) == 1 and not kwargs else None
-        if (
-            type(lone) is np.ndarray
-            and lone.flags.c_contiguous
-            and (plan := self._direct.get((lone.shape, lone.dtype)))
-        ):
-            results = plan[0](lone)
+        if len(args) == 1 and not kwargs and type(x := args[0]) is np.ndarray and x.flags.c_contiguous:
+            if known := self._direct.get((x.shape, x.dtype)):
+                run, self._latest = known
+                return run(x)
         else:
-            plan, buffers = self._prepare(args, kwargs)
-            if lone is not None and buffers[0] is lone:
-                remember(self._direct, (lone.shape, lone.dtype), plan, _MAX_SIZES)
-            results = plan.run(*buffers)
+            x = None
+        plan, buffers = self._prepare(args, kwargs)
+        if x is not None and buffers[0] is x:
+            remember(self._direct, (x.shape, x.dtype), (plan.unary(), plan), _MAX_SIZES)
         self._latest = plan
-        return results[0] if len(results) == 1 else tuple(results)
+        return _one_or_all(plan.run(*buffers))
 
     def _prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[_Plan, list[Buffer]]:
         arrays = self._named(args, kwargs)
