@@ -4,6 +4,7 @@ import os
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import cache
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -99,16 +100,14 @@ def _read_array(cursor: Cursor, where: str, np_shape: bool | None = None) -> Sto
         raise cursor.error(f"{storage} is not a storage type")
     if 0 in shape and np_shape == (version != _V3):
         raise cursor.error(f"an array of shape {shape} must be loaded as it was saved, in mx.np_shape({not np_shape})")
-    cursor.take(len(_FIRST_CPU))
-    return cursor.array(shape, _read_dtype(cursor))
+    return cursor.array(shape, _read_dtype(cursor, after_device=True))
 
 
 def _read_sparse(cursor: Cursor, storage: int, where: str) -> SparseParts | None:
     data_shape, shape = _read_shape(cursor), _read_shape(cursor)
     if not shape:
         return None
-    cursor.take(len(_FIRST_CPU))
-    dtype = _read_dtype(cursor)
+    dtype = _read_dtype(cursor, after_device=True)
     layouts = [(_read_dtype(cursor), _read_shape(cursor)) for _ in range(2 if storage == _CSR else 1)]
     if min(shape) < 0:
         raise cursor.error(f"a sparse array cannot have the shape {shape}")
@@ -135,8 +134,8 @@ def _read_extents(cursor: Cursor, axes: int, code: str) -> tuple[int, ...]:
     return cursor.numbers(f"<{axes}{code}")
 
 
-def _read_dtype(cursor: Cursor) -> np.dtype[Any]:
-    (code,) = cursor.numbers("<i")
+def _read_dtype(cursor: Cursor, after_device: bool = False) -> np.dtype[Any]:
+    (code,) = cursor.numbers("<8xi" if after_device else "<i")
     try:
         return dtypes.from_code(code)
     except MXNetError as error:
@@ -176,7 +175,9 @@ def _write_array(stream: BinaryIO, array: Stored | None, np_shape: bool) -> None
 
 
 def _write_dense(stream: BinaryIO, array: NDArray[Any], version: int) -> None:
-    stream.write(struct.pack("<Ii", version, _DENSE) + _shape_bytes(array.shape) + _FIRST_CPU + _dtype_bytes(array))
+    stream.write(
+        struct.pack("<Ii", version, _DENSE) + _shape_bytes(array.shape) + _FIRST_CPU + _dtype_bytes(array.dtype)
+    )
     stream.write(as_bytes(array))
 
 
@@ -186,8 +187,8 @@ def _write_sparse(stream: BinaryIO, parts: SparseParts) -> None:
         (_CSR, [parts.indptr, parts.indices]) if isinstance(parts, CsrParts) else (_ROW_SPARSE, [parts.indices])
     )
     stream.write(struct.pack("<Ii", _V2, storage) + _shape_bytes(parts.data.shape) + _shape_bytes(parts.shape))
-    stream.write(_FIRST_CPU + _dtype_bytes(parts.data))
-    stream.writelines(_dtype_bytes(array) + _shape_bytes(array.shape) for array in indices)
+    stream.write(_FIRST_CPU + _dtype_bytes(parts.data.dtype))
+    stream.writelines(_dtype_bytes(array.dtype) + _shape_bytes(array.shape) for array in indices)
     stream.writelines(as_bytes(array) for array in (parts.data, *indices))
 
 
@@ -195,5 +196,6 @@ def _shape_bytes(shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
 
 
-def _dtype_bytes(array: NDArray[Any]) -> bytes:
-    return struct.pack("<i", dtypes.to_code(array.dtype))
+@cache
+def _dtype_bytes(dtype: np.dtype[Any]) -> bytes:
+    return struct.pack("<i", dtypes.to_code(dtype))

@@ -3,6 +3,7 @@
 import math
 import struct
 import sys
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class Cursor:
 
     def __init__(self, stream: IO[bytes], name: str, size: int) -> None:
         self._stream, self._name, self._size = stream, name, size
+        self._read: Callable[[int], bytes] = stream.read
         self.position = 0
 
     def error(self, cause: str) -> FormatError:
@@ -47,21 +49,18 @@ class Cursor:
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """The next row-major array, read straight into memory of its own."""
-        if len(shape) > MAX_AXES or min(shape, default=0) < 0:
+        if len(shape) > MAX_AXES or (shape and min(shape) < 0):
             raise self.error(f"a shape has at most {MAX_AXES} extents, none negative; got {shape}")
-        if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
-            raise self.error(f"the shape {shape} is too large for any array")
         count = math.prod(shape) * dtype.itemsize
+        if (count or math.prod(filter(None, shape)) * dtype.itemsize) > sys.maxsize:
+            raise self.error(f"the shape {shape} is too large for any array")
         if count > self._size - self.position:
             raise self._truncated(count)
         array = self._read_array(shape, dtype, count)
         self.position += count
-        if dtype == np.bool_:
+        if dtype.kind == "b":
             np.not_equal(array.view(np.uint8), 0, out=array)  # Kernels rely on true being exactly 1.
         return array
-
-    def _read(self, count: int) -> bytes:
-        return self._stream.read(count)
 
     def _read_array(self, shape: tuple[int, ...], dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         array = np.empty(shape, dtype)
@@ -75,7 +74,7 @@ class Cursor:
 
 def as_bytes(array: NDArray[Any]) -> memoryview:
     """The row-major bytes of `array`, which are its own memory when it is contiguous."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return array.ravel().view(np.uint8).data
 
 
 def index_array(array: NDArray[Any], where: str) -> NDArray[np.int64]:

@@ -22,6 +22,8 @@ _NO_CHARACTER = re.compile(r"[\x00\ud800-\udfff]")
 # Old files spell these without the underscores that set annotations apart from an operator's parameters.
 ANNOTATIONS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 
+_RENAMED = {key: f"__{key}__" for key in ANNOTATIONS}
+_EDGE_TYPES = [int] * 3, [int] * 2
 _UNSTATED_VERSION = 800
 _ATTRIBUTE_KEYS = ("param", "attr", "attrs")
 _NODE_KEYS = {"op", "name", "inputs", "control_deps", "subgraphs", "backward_source_id", *_ATTRIBUTE_KEYS}
@@ -94,7 +96,9 @@ def _graph(value: object, where: str, outer_version: int, depth: int) -> GraphRe
     nodes = [_node(item, f"{where}, node {index}", len(items), version, depth) for index, item in enumerate(items)]
     heads = [_entry(head, where, len(nodes)) for head in _expect(document.get("heads"), list, where, '"heads"')]
     graph = GraphRecord(nodes, heads, version, bool(_typed_integer(attrs, "is_np_shape", 0, where)))
-    in_order = all(source < index for index, node in enumerate(nodes) for source in _sources(node))
+    in_order = all(
+        source < i for i, node in enumerate(nodes) if node.inputs or node.control_deps for source in _sources(node)
+    )
     return graph if in_order else _sorted(graph, where)
 
 
@@ -108,28 +112,33 @@ def _typed_integer(attrs: dict[str, Any], key: str, default: int, where: str) ->
 
 def _node(value: object, where: str, count: int, version: int, depth: int) -> NodeRecord:
     item = _expect(value, dict, where, "a node")
-    if unknown := item.keys() - _NODE_KEYS:
-        raise FormatError(f"{where}: a node has no key {min(unknown)!r:.60}")
-    node = NodeRecord(_expect(item.get("op"), str, where, '"op"'), _expect(item.get("name"), str, where, '"name"'))
-    if _NO_CHARACTER.search(node.name):
-        raise FormatError(f"{where}: the name {node.name!r:.60} holds a null or half a character")
+    if not _NODE_KEYS.issuperset(item):
+        raise FormatError(f"{where}: a node has no key {min(item.keys() - _NODE_KEYS)!r:.60}")
+    op, name = _expect(item.get("op"), str, where, '"op"'), _expect(item.get("name"), str, where, '"name"')
+    if _NO_CHARACTER.search(name):
+        raise FormatError(f"{where}: the name {name!r:.60} holds a null or half a character")
+    node = NodeRecord(op, name, {}, [], [], [])
     for group in _ATTRIBUTE_KEYS:
-        for key, text in _expect(item.get(group, {}), dict, where, f'"{group}"').items():
-            node.attrs[f"__{key}__" if key in ANNOTATIONS else key] = _expect(text, str, where, key)
-    if version < 905 and node.op in ("argmin", "argmax") and node.attrs.get("axis") == "-1":
+        if group in item:
+            for key, text in _expect(item[group], dict, where, f'"{group}"').items():
+                node.attrs[_RENAMED.get(key) or key] = text if type(text) is str else _expect(text, str, where, key)
+    if version < 905 and op in ("argmin", "argmax") and node.attrs.get("axis") == "-1":
         del node.attrs["axis"]  # It then meant all axes.
-    node.inputs = [_entry(entry, where, count) for entry in _expect(item.get("inputs"), list, where, '"inputs"')]
-    if node.op == VARIABLE and node.inputs:
-        raise FormatError(f"{where}: the variable {node.name!r} cannot have inputs")
-    for source in _expect(item.get("control_deps", []), list, where, '"control_deps"'):
-        node.control_deps.append(_entry([source, 0], where, count).node)
-    for index, subgraph in enumerate(_expect(item.get("subgraphs", []), list, where, '"subgraphs"')):
-        node.subgraphs.append(_graph(subgraph, f"{where}, subgraph {index}", version, depth + 1))
+    for entry in _expect(item.get("inputs"), list, where, '"inputs"'):
+        node.inputs.append(_entry(entry, where, count))
+    if op == VARIABLE and node.inputs:
+        raise FormatError(f"{where}: the variable {name!r} cannot have inputs")
+    if "control_deps" in item:
+        for source in _expect(item["control_deps"], list, where, '"control_deps"'):
+            node.control_deps.append(_entry([source, 0], where, count).node)
+    if "subgraphs" in item:
+        for index, subgraph in enumerate(_expect(item["subgraphs"], list, where, '"subgraphs"')):
+            node.subgraphs.append(_graph(subgraph, f"{where}, subgraph {index}", version, depth + 1))
     return node
 
 
 def _entry(value: object, where: str, count: int) -> Entry:
-    if not (isinstance(value, list) and len(value) in (2, 3) and all(type(n) is int and n >= 0 for n in value)):
+    if not (type(value) is list and list(map(type, value)) in _EDGE_TYPES and min(value) >= 0):
         raise FormatError(f"{where}: an edge must be [node, output] or [node, output, version], not {value!r:.60}")
     if value[0] >= count:
         raise FormatError(f"{where}: an edge names node {value[0]}, but there are only {count} nodes")

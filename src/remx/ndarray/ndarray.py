@@ -290,7 +290,9 @@ class NDArray(Array, Operand):
 
 def adoptable(values: Buffer | None) -> Buffer:
     """Return loaded values in memory that an array can own. An array that was saved without a shape has none."""
-    return np.zeros(0, np.float32) if values is None else np.require(values, requirements=["C", "A", "W"])
+    if values is None:
+        return np.zeros(0, np.float32)
+    return values if values.flags.carray else values.copy()
 
 
 def _unpickled(kind: type[NDArray], buffer: Buffer, context: Context) -> NDArray:

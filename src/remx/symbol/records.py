@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from remx.errors import FormatError, UnsupportedError
+from remx.errors import FormatError, MXNetError, UnsupportedError
 from remx.formats import symbol_json
 from remx.formats.symbol_json import ANNOTATIONS, VARIABLE, GraphRecord, NodeRecord
 from remx.ops.parameters import to_text
@@ -63,8 +63,11 @@ def heads_of(record: GraphRecord, np_shape: bool) -> list[Entry]:
         if item.op == VARIABLE:
             nodes.append(Node(item.name, item.attrs, np_shape=np_shape))
         else:
-            with blaming(item.name):
+            try:
                 nodes.append(_operator_node(item, entries(item.inputs), record.version, np_shape))
+            except MXNetError:
+                with blaming(item.name):
+                    raise
     return entries(record.heads)
 
 

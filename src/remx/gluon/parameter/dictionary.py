@@ -170,7 +170,7 @@ def without_role(name: str) -> str:
 
 def save_values(filename: FilePath, parameters: Mapping[str, Parameter]) -> None:
     """Write the values of `parameters` under these names."""
-    nd.save(filename, {name: parameter._reduce() for name, parameter in parameters.items()})
+    nd.save(filename, {name: parameter._to_save() for name, parameter in parameters.items()})
 
 
 def read_values(filename: FilePath) -> dict[str, Any]:

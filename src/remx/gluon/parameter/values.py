@@ -335,6 +335,11 @@ class Parameter:
                 whole += sum(other.as_in_context(cpu()) - whole for other in others) / len(self._data)
         return whole
 
+    def _to_save(self) -> Any:
+        """Return the whole value, to be read at once. It is copied only if it must be put together."""
+        first, *others = self._check_and_get(self._data, list)
+        return self._reduce() if others or self._stype != "default" else first
+
     def reset_ctx(self, ctx: Devices) -> None:
         """Move it to other devices."""
         if self._deferred_init:
