@@ -66,7 +66,7 @@ def permit_amx() -> bool:
     import ctypes
 
     arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
-    return sys.platform == "linux" and ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
 
 
 def total_memory() -> int:
