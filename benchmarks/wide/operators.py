@@ -86,13 +86,17 @@ def _proposals(s):
     return call(s.images(24)[:1], s.images(48)[:1] - 0.5, image, rpn_post_nms_top_n=s.side)
 
 
+def _stack(s):
+    return s.real(s.rows, 4, 4) * 0.1 + nd.eye(4)
+
+
 def _events(s):
     rates, marks = s.real(s.batch, 4), s.indices(4, s.batch, s.side).astype("int32")
     lengths = nd.full(s.batch, s.side)
     return call(rates, s.real(4), s.real(4), rates, s.real(s.batch, s.side), marks, lengths, lengths)
 
 
-_NUMPY = "var std tril around nan_to_num diff unique nonzero rot90 cumsum average"
+_NUMPY = "var std tril around nan_to_num diff unique nonzero rot90 cumsum average isnan isfinite any all"
 _UNARY = """abs arccos arcsin arcsinh arctan arctanh cbrt ceil cos cosh degrees erf erfinv exp expm1 fix floor gamma
 gammaln hard_sigmoid identity log log10 log1p log2 logical_not negative ones_like radians rcbrt reciprocal relu rint
 round rsqrt sigmoid sign sin sinh softsign sqrt square tan tanh trunc zeros_like BlockGrad Flatten transpose softmax
@@ -220,7 +224,7 @@ TABLE = {
     "fill_element_0index": lambda s: call(*s.x(), s.real(s.rows), s.indices(s.columns, s.rows)),
     "linalg.makediag": lambda s: call(s.real(s.rows)),
     "linalg.maketrian": lambda s: call(s.real(s.side * (s.side + 1) // 2)),
-    "linalg.potrf:stack linalg.inverse:stack": lambda s: call(s.real(s.rows, 4, 4) * 0.1 + nd.eye(4)),
+    "linalg.potrf:stack linalg.inverse:stack": lambda s: call(_stack(s)),
     "random_pdf_normal random_pdf_gamma": lambda s: call(*s.x(), s.real(s.rows), s.real(s.rows)),
     "random_pdf_poisson": lambda s: call(*s.x(), s.real(s.rows)),
     "random.multinomial:many": lambda s: call(nd.softmax(s.real(s.batch, s.columns)), s.rows),
@@ -256,6 +260,59 @@ TABLE = {
     "np.linalg.svd np.linalg.pinv np.linalg.eigh np.linalg.norm": lambda s: call(s.square()),
     "np.linalg.solve": lambda s: call(s.square(), s.square()),
     "np.random.choice": lambda s: call(s.columns, s.rows * s.side),
+    "np.linalg.det:stack np.linalg.slogdet:stack": lambda s: call(_stack(s)),
+    "linalg.trsm:stack np.linalg.solve:stack": lambda s: call(_stack(s), _stack(s)),
+    "np.linalg.cholesky np.linalg.eigvalsh np.linalg.inv np.trace": lambda s: call(s.square()),
+    "linalg.gemm": lambda s: call(s.square(), s.square(), s.square()),
+    "np.tensordot np.dot": lambda s: call(s.square(), s.square()),
+    "np.vstack np.hstack np.dstack np.column_stack": lambda s: call([x.as_np_ndarray() for x in s.x(2)]),
+    "np.lcm np.bitwise_xor np.mod np.true_divide": lambda s: call(*[(x * 99).astype("int32") for x in s.x(2)]),
+    "np.insert": lambda s: call(*s.x(), 2, s.real(s.rows), 1),
+    "np.hanning np.blackman": lambda s: call(s.rows * s.side),
+    "np.logspace": lambda s: call(0, 1, s.rows * s.side),
+    "np.indices": lambda s: call((s.rows, s.columns)),
+    "np.random.rayleigh np.random.weibull np.random.pareto np.random.exponential": lambda s: call(2, (s.rows, s.side)),
+    "np.random.uniform np.random.normal np.random.randint": lambda s: call(0, 9, (s.rows, s.columns)),
+    "np.random.multinomial": lambda s: call(s.side, [0.25] * 4, s.rows),
+    "sample_uniform sample_normal sample_gamma": lambda s: call(s.real(s.rows), s.real(s.rows) + 1, s.side),
+    "sample_poisson sample_exponential": lambda s: call(s.real(s.rows), s.side),
+    "random_pdf_dirichlet": lambda s: call(*s.x(2)),
+    "random_pdf_negative_binomial": lambda s: call(*s.x(), s.real(s.rows), s.real(s.rows)),
+    "NDArray.copy": lambda s: call(*s.x()),
+    "ravel_multi_index": lambda s: call(s.indices(30, 2, s.rows * s.side), shape=(30, 30)),
+    "broadcast_axis": lambda s: call(s.real(s.rows, 1), 1, s.columns),
+    "split_v2": lambda s: call(*s.x(), (1, 3), 1),
+    "histogram:edges": lambda s: call(*s.x(), nd.arange(201) / 200),
+    "sort:integers topk:integers": lambda s: call(s.indices(1000, s.rows, s.columns).astype("int32")),
+    "amp_cast": lambda s: call(*s.x(), "float16"),
+    "MakeLoss contrib.round_ste contrib.arange_like": lambda s: call(*s.x()),
+    "pad:edge": lambda s: call(s.images(), "edge", (0, 0, 0, 0, 2, 2, 2, 2)),
+    "UpSampling:bilinear": lambda s: call(
+        s.images(), s.real(s.channels, 1, 4, 4), scale=2, sample_type="bilinear", num_filter=s.channels, num_args=2
+    ),
+    "Pooling:line": lambda s: call(s.real(s.batch, s.channels, s.columns), (2,), stride=(2,)),
+    "Pooling:padded": lambda s: call(s.images(), (3, 3), "max", stride=(2, 2), pad=(1, 1)),
+    "Pooling:norm": lambda s: call(s.images(), (2, 2), "lp", stride=(2, 2), p_value=2),
+    "Pooling:double": lambda s: call(s.images().astype("float64"), (2, 2), stride=(2, 2)),
+    "Convolution:dilated": partial(_convolution, dilate=(2, 2)),
+    "LeakyReLU:elu": lambda s: call(*s.x(), act_type="elu"),
+    "LeakyReLU:prelu": lambda s: call(s.images(), *s.per_channel(1), act_type="prelu"),
+    "contrib.BilinearResize2D:smaller": lambda s: call(s.images(), height=s.height // 2, width=s.width // 2),
+    "contrib.SyncBatchNorm": lambda s: call(s.images(), *s.per_channel(4), key="norm"),
+    "contrib.box_encode": lambda s: call(
+        s.real(2, s.rows), s.indices(5, 2, s.rows), s.boxes(2, s.rows), s.boxes(2, 5), s.real(4), s.real(4)
+    ),
+    "contrib.Proposal": _proposals,
+    "contrib.interleaved_matmul_encdec_qk": lambda s: call(
+        s.real(s.side, s.batch, 256), s.real(s.side, s.batch, 512), 4
+    ),
+    "image.random_brightness": lambda s: call(s.picture(), 0.6, 0.9),
+    "image.random_flip_left_right image.random_flip_top_bottom": lambda s: call(s.picture()),
+    "image.adjust_lighting": lambda s: call(s.picture(), (0.1, 0.2, 0.3)),
+    "multi_lars": lambda s: call(*s.per_channel(4), 0.1, 1e-6),
+    "multi_sgd_mom_update": lambda s: call(
+        *(x := s.x(6)), out=x[::3], lrs=(0.1, 0.1), wds=(0, 0), momentum=0.9, num_weights=2
+    ),
     "np.random.gumbel np.random.logistic": lambda s: call(0, 1, (s.rows, s.columns)),
 }
 
@@ -290,7 +347,10 @@ _TRAINED = """relu tanh softmax log_softmax broadcast_mul concat sum max take pi
 Convolution Convolution:strided Convolution:depthwise Deconvolution Pooling Pooling:average BatchNorm LayerNorm Dropout
 InstanceNorm RNN:lstm RNN:gru CTCLoss UpSampling contrib.BilinearResize2D contrib.ROIAlign pad:reflect slice_axis
 ROIPooling contrib.PSROIPooling BilinearSampler contrib.DeformableConvolution LRN L2Normalization SoftmaxOutput
-topk:many cumsum tile repeat split where gather_nd SequenceMask Convolution:grouped Convolution:volume Pooling:global"""
+topk:many cumsum tile repeat split where gather_nd SequenceMask Convolution:grouped Convolution:volume Pooling:global
+Pooling:padded Pooling:volume GroupNorm SpatialTransformer Correlation LeakyReLU:prelu UpSampling:bilinear
+contrib.AdaptiveAvgPooling2D contrib.boolean_mask im2col linalg.potrf linalg.trsm linalg.inverse linalg.det prod norm
+SequenceLast SequenceReverse gammaln broadcast_power pad:edge"""
 
 
 def cases():

@@ -76,7 +76,7 @@ def trsm(
     A: Tensor, B: Tensor, *, transpose: bool = False, rightside: bool = False, lower: bool = True, alpha: float = 1
 ) -> Tensor:
     """Solve ``T @ X = alpha * B``, or ``X @ T = alpha * B`` if `rightside`, with ``T`` as in `trmm`."""
-    factor = transposed_if(matrices.triangle(A, lower), transpose != rightside)
+    factor = transposed_if(A, transpose != rightside)
     solution = matrices.solve(factor, transposed_if(B, rightside), lower == (transpose == rightside))
     return _scaled(transposed_if(solution, rightside), alpha)
 
@@ -90,7 +90,7 @@ def potrf(A: Tensor, *, lower: bool = True) -> Tensor:
 @_linalg("potri", same_shape=True)
 def potri(A: Tensor, *, lower: bool = True) -> Tensor:
     """Return the inverse of the matrix whose Cholesky factor is `A`."""
-    return syrk(matrices.inverse(matrices.triangle(A, lower)), transpose=lower)
+    return syrk(matrices.solve(A, matrices.identity_like(A), lower), transpose=lower)
 
 
 @_linalg("gelqf", 2)

@@ -12,7 +12,15 @@ from remx.errors import DTypeError, ParameterError, ShapeError
 from remx.ops.creation import diagonal_offsets
 from remx.ops.indexing import diagonal_matrices
 
-_WORTH_SUBSTITUTING = 32  # rows: smaller triangles are solved sooner all in one call, as general matrices
+_LARGE = 32
+"""From this many rows on, a matrix gets a call of its own to the routine for its kind and type. NumPy takes smaller
+ones all in one call, but only as general matrices of float64."""
+
+
+def _routine(name: str, a: Buffer) -> Any:
+    from scipy.linalg import blas, lapack  # slow to import
+
+    return getattr(blas if name == "trsm" else lapack, ("s" if a.dtype == core.float32 else "d") + name)
 
 
 def lapack(
@@ -70,6 +78,11 @@ def triangle(x: Tensor, lower: bool = True, offset: int = 0) -> Tensor:
     return core.where(offsets <= offset if lower else offsets >= offset, x, 0)
 
 
+def identity_like(a: Tensor) -> Tensor:
+    """Return identity matrices with the shape and type of `a`."""
+    return core.broadcast_to(core.cast(core.equal(diagonal_offsets(side(a), side(a)), 0), a.dtype), a.shape)
+
+
 def _mirrored(x: Tensor) -> Tensor:
     """The symmetric matrices with the lower triangle of `x`."""
     return core.where(diagonal_offsets(*matrix_extents(x)) <= 0, x, transposed(x))
@@ -83,23 +96,25 @@ def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
 
 
 def solve(a: Tensor, b: Tensor, lower: bool | None = None) -> Tensor:
-    """Return the matrices ``x`` for which ``a @ x`` is `b`. Pass `lower` if `a` is triangular."""
+    """Return the matrices ``x`` for which ``a @ x`` is `b`. With `lower`, only that triangle of `a` counts."""
     if side(a) != matrix_extents(b)[0] or a.shape[:-2] != b.shape[:-2]:
         raise ShapeError(f"right-hand sides of shape {b.shape} do not fit matrices of shape {a.shape}")
 
     def substitute(a: Buffer, b: Buffer) -> Buffer:
-        from scipy.linalg import solve_triangular  # slow to import
-
-        x = np.empty_like(b)
-        for index in np.ndindex(a.shape[:-2]):
-            x[index] = solve_triangular(a[index], b[index], lower=lower, check_finite=False)
+        if not a.diagonal(0, -2, -1).all():
+            raise np.linalg.LinAlgError("Singular matrix")
+        x = b.copy()
+        for index in np.ndindex(a.shape[:-2] if x.size else 0):  # BLAS sees each matrix transposed
+            _routine("trsm", a)(1, a[index].T, x[index].T, side=1, lower=not lower, overwrite_b=True)
         return x
 
     def gradient(dx: Tensor, x: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         db = solve(transposed(a), dx, None if lower is None else not lower)
-        return -(db @ transposed(x)), db
+        da = -(db @ transposed(x))
+        return da if lower is None else triangle(da, lower), db
 
-    general = lower is None or side(a) < _WORTH_SUBSTITUTING
+    general = lower is None or side(a) < _LARGE
+    a = triangle(a, lower) if general and lower is not None else a
     return lapack("solve", np.linalg.solve if general else substitute, [a, b], [b.shape], gradient)[0]
 
 
@@ -124,10 +139,24 @@ def _cofactors(a: Tensor) -> Tensor:
     return lapack("cofactors", evaluate, [a], [a.shape], gradient)[0]
 
 
+def _signs_and_logarithms(a: Buffer) -> tuple[Buffer, Buffer]:
+    """Those of the determinants of large matrices."""
+    diagonals, swaps = np.empty(a.shape[:-1]), np.empty(a.shape[:-2])
+    for index in np.ndindex(a.shape[:-2]):
+        factors, pivots, _ = _routine("getrf", a)(a[index].T)
+        diagonals[index], swaps[index] = factors.diagonal(), np.count_nonzero(pivots != np.arange(len(pivots)))
+    return np.sign(diagonals).prod(-1) * (-1) ** swaps + 0, np.log(abs(diagonals)).sum(-1)
+
+
 def determinant(a: Tensor) -> Tensor:
     """Return the determinants."""
-    side(a)
-    return lapack("det", np.linalg.det, [a], [a.shape[:-2]], lambda dy, y, a: dy[..., None, None] * _cofactors(a))[0]
+
+    def of_large(a: Buffer) -> Any:
+        signs, logarithms = _signs_and_logarithms(a)
+        return signs * np.exp(logarithms)
+
+    evaluate = np.linalg.det if side(a) < _LARGE else of_large
+    return lapack("det", evaluate, [a], [a.shape[:-2]], lambda dy, y, a: dy[..., None, None] * _cofactors(a))[0]
 
 
 def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
@@ -135,13 +164,14 @@ def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
 
     def gradient(dsign: Tensor, dlog: Tensor, sign: Tensor, log: Tensor, a: Tensor) -> Tensor:
         singular = core.equal(sign, 0)[..., None, None]
-        identity = core.cast(core.equal(diagonal_offsets(extent, extent), 0), a.dtype)
         return core.where(
-            singular, np.nan, dlog[..., None, None] * transposed(inverse(core.where(singular, identity, a)))
+            singular, np.nan, dlog[..., None, None] * transposed(inverse(core.where(singular, identity_like(a), a)))
         )
 
     extent = side(a)
-    return lapack("slogdet", np.linalg.slogdet, [a], [a.shape[:-2]] * 2, gradient)
+    return lapack(
+        "slogdet", np.linalg.slogdet if extent < _LARGE else _signs_and_logarithms, [a], [a.shape[:-2]] * 2, gradient
+    )
 
 
 def cholesky(a: Tensor) -> Tensor:
@@ -151,8 +181,14 @@ def cholesky(a: Tensor) -> Tensor:
         upper = transposed(factor)
         return 0.5 * solve(upper, transposed(solve(upper, _mirrored(upper @ dy), lower=False)), lower=False)
 
-    side(a)
-    return lapack("cholesky", np.linalg.cholesky, [a], [a.shape], gradient)[0]
+    def of_large(a: Buffer) -> Buffer:
+        factors = a.copy()
+        for index in np.ndindex(a.shape[:-2]):
+            if _routine("potrf", a)(factors[index].T, overwrite_a=True)[1]:
+                raise np.linalg.LinAlgError("Matrix is not positive definite")
+        return factors
+
+    return lapack("cholesky", np.linalg.cholesky if side(a) < _LARGE else of_large, [a], [a.shape], gradient)[0]
 
 
 def lq(a: Tensor) -> tuple[Tensor, ...]:
