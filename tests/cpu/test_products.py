@@ -362,6 +362,26 @@ def test_only_hidden_layers_are_rearranged(precision, depth, rearranged):
     assert_close(got, exact(layers, arrays), 1e-5 if precision == "auto" else 0)
 
 
+@pytest.mark.parametrize("fault", [None, "all zero", "NaN in the row", "infinite weight that meets a zero"])
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize(("depth", "columns"), [(7, 4001), (1301, 256)])
+def test_a_rectified_row_skips_the_weights_of_its_zeros(depth, columns, turned, fault):
+    x, weight, bias = normal((1, depth), (depth, columns), (columns,))
+    x[0, 3] = np.nan if fault == "NaN in the row" else -1
+    if fault == "all zero":
+        x = -abs(x)
+    elif fault == "infinite weight that meets a zero":
+        weight[3, 5] = inf
+
+    def layer(x, weight, bias):
+        return core.relu(x) @ (core.swap_axes(weight) if turned else weight) + bias
+
+    arrays = x, weight.T.copy() if turned else weight, bias
+    got, kernels = run(layer, arrays, fixed=(1, 2))
+    assert "Skipping" in kernels
+    assert_close(got, exact(layer, arrays))
+
+
 def test_linear_algebra_is_never_rearranged():
     def square_twice(x):
         return x @ x @ x

@@ -25,6 +25,7 @@ from remx.backends.cpu.kernels.product.output import RowWriter
 from remx.backends.cpu.kernels.product.packing import pack
 from remx.backends.cpu.kernels.product.panels import PanelFormat
 from remx.backends.cpu.kernels.product.rows import Rows, Source, TransposedPatches
+from remx.backends.cpu.kernels.product.skipping import can_skip, multiply_skipping
 from remx.backends.cpu.kernels.product.unpacked import Operands, Strided, unpacked_step
 from remx.backends.cpu.native import Layout, Producer, Target, View, selects
 from remx.backends.cpu.steps import Argument, Step
@@ -60,6 +61,8 @@ def select_matmul(node: Node, target: Target) -> Tensor | None:
     right = core.swap_axes(b) if weight_like else b
     right = _stacked(right, batch if prod(b.shape[:-2]) > 1 else ())
     fixed, depth = b in target.fixed, a.shape[-1]
+    if not batch and can_skip(a, by_depth := right if weight_like else core.swap_axes(right), target):
+        return multiply_skipping(a, by_depth, result.shape, target)
 
     def one_round(part: slice) -> Tensor:
         factors = left[:, part] if turned else left[..., part], right[..., part] if weight_like else right[:, part]
