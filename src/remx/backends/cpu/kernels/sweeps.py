@@ -44,7 +44,10 @@ from remx.core.composites.recurrence import RECORD_COUNTS, Functions, advance, r
 
 _ON_VECTORS = Functions(vector_math.quick_sigmoid, vector_math.quick_tanh, lambda x: maximum(x, 0), select)
 _LINE = CACHE_LINE // 4
-_TERMS_PER_WISH = 4
+_RUN = 64
+"""Units. Memory is slow to give or take fewer adjacent lines, and the records want twice as many."""
+_TERMS_PER_WISH = 5
+"""The steps of the depth that a product takes to prefetch one line, at most."""
 _ADDRESSES = 8
 """How many are put on a list at once."""
 
@@ -110,11 +113,11 @@ class _Wishes(Lookahead):
         self._next.pointer = self._last.pointer = self._room
         self._room.store(self._room.address)
 
-    def add(self, start: Pointer, row_stride: Value, rows: Value) -> None:
-        offsets = constant(range(_ADDRESSES), int64) * (4 * row_stride)
-        for row in loop(0, rows, _ADDRESSES):
-            (self._last.pointer + (row + 1)).store(offsets + (start + row * row_stride).address)
-        self._last.pointer += rows
+    def add(self, start: Pointer, lines: Value) -> None:
+        offsets = constant(range(_ADDRESSES), int64) * CACHE_LINE
+        for line in loop(0, lines, _ADDRESSES):
+            (self._last.pointer + (line + 1)).store(offsets + (start + line * _LINE).address)
+        self._last.pointer += lines
 
     def advance(self, steps: int) -> None:
         here = self._next.pointer
@@ -186,9 +189,10 @@ class _Task:
         self._wishes.begin()
         for series, parts in streams:
             for part in loop(parts):
-                for unit in loop(start, end, _LINE):
-                    line = series.at(round_, self.first_row) + (part * self._width + unit)
-                    self._wishes.add(line, series.row_stride, self.end_row - self.first_row)
+                for row in loop(self.first_row, self.end_row):
+                    self._wishes.add(
+                        series.at(round_, row) + (part * self._width + start), ceil_div(end - start, _LINE)
+                    )
 
     def multiply(
         self, packed: Pointer, layout: Panels[Value], index: Value, following: Value, sums: Pointer, pitch: Index
@@ -211,14 +215,14 @@ class _Task:
                 yield _Units(round_, row, unit, self._width, mask)
 
 
-def _to_and_fro(round_: Value, first: Value, end: Value) -> Iterator[tuple[Value, Value, Value]]:
+def _to_and_fro(round_: Value, count: Value) -> Iterator[tuple[Value, Value, Value]]:
     """Loop over a range, with the index that comes next, and how many are left with this one.
 
     A weight too large for the cache is read in turns from either end, so a round starts with what the last one left.
     """
     onward = round_ & 1 == 0
-    for visit in loop(end - first):
-        index, left = select(onward, first + visit, end - 1 - visit), end - first - visit
+    for visit in loop(count):
+        index, left = select(onward, visit, count - 1 - visit), count - visit
         yield index, select(left == 1, index, select(onward, index + 1, index - 1)), left
 
 
@@ -229,13 +233,16 @@ def block_units(tile: Tile, gates: int) -> int:
 
 @dataclass(frozen=True)
 class SweepKernel(Rounds):
-    """Applies the equations to a block of units while its sums are in the innermost cache."""
+    """Applies the equations to a run of units at a time, while their sums are in a near cache."""
 
     records: bool
 
+    @property
+    def _run(self) -> int:
+        return round_up(_RUN * (1 + self.records), block_units(self.tile, self.gates))
+
     def areas(self, tiles: Word, units: Word) -> list[Word]:
-        block = block_units(self.tile, self.gates)
-        return self._areas(tiles, tiles * (self.tile.rows * self.gates * block), block)
+        return self._areas(tiles, tiles * (self.tile.rows * (self.gates * self._run + _LINE)), self._run)
 
     def body(
         self,
@@ -253,8 +260,12 @@ class SweepKernel(Rounds):
         first, running = [words.take(Series) for _ in range(self.states)], words.take(Series) if self.ragged else None
         sequence, *memory, records = (words.take(Series) for _ in range(self.states + 2))
         streams = [(from_inputs, gates), (sequence, 1), (records, RECORD_COUNTS[self.cell] * self.records)]
-        block = block_units(tile, gates)
-        panels = gates * block // tile.width
+        block, run = block_units(tile, gates), self._run
+        panels, pitch = gates * block // tile.width, gates * run + _LINE
+
+        def span(index: Value) -> tuple[Value, Value]:
+            start = own.first_unit + index * run
+            return start, minimum(start + run, own.end_unit)
 
         def finish(units: _Units, sums: Pointer) -> None:
             by_state = [(sums + i * block).load(tile.lanes) + b for i, b in enumerate(units.read(bias, gates))]
@@ -271,16 +282,18 @@ class SweepKernel(Rounds):
             for t in loop(own.tiles):
                 rows = previous.at(round_, own.first_row + t * tile.rows)
                 own.prepare(t, rows, previous.row_stride, layout.depth, packed)
-            blocks = own.first_unit // block, ceil_div(own.end_unit, block)
-            for index, following, left in _to_and_fro(round_, *blocks):
-                start, end = index * block, minimum((index + 1) * block, own.end_unit)
-                own.wish(streams, select(left > 1, round_, round_ + 1), following * block, (following + 1) * block)
-                for panel in loop(panels):
-                    coming = select(panel + 1 < panels, index * panels + panel + 1, following * panels)
-                    sums = own.cells + panel * tile.width
-                    own.multiply(packed, layout, index * panels + panel, coming, sums, gates * block)
+            for index, following, left in _to_and_fro(round_, ceil_div(own.end_unit - own.first_unit, run)):
+                (start, end), coming = span(index), span(following)
+                own.wish(streams, select(left > 1, round_, round_ + 1), *coming)
+                first_panel, end_panel = start // block * panels, ceil_div(end, block) * panels
+                for panel in loop(first_panel, end_panel):
+                    next_panel = select(panel + 1 < end_panel, panel + 1, coming[0] // block * panels)
+                    own.multiply(
+                        packed, layout, panel, next_panel, own.cells + (panel - first_panel) * tile.width, pitch
+                    )
                 for units in own.vectors(round_, (own.first_row, own.end_row), start, end):
-                    finish(units, own.cells + ((units.row - own.first_row) * (gates * block) + (units.first - start)))
+                    whole, rest = unravel(units.first - start, [as_value(block)])
+                    finish(units, own.cells + ((units.row - own.first_row) * pitch + whole * (gates * block) + rest))
 
 
 @dataclass(frozen=True)
@@ -350,7 +363,7 @@ class SweepGradientKernel(Rounds):
                         finish(units, own.cells + ((units.row - top) * tile.pitch + (units.first - own.first_unit)))
                     own.prepare(t, own.cells, tile.pitch, layout.depth, packed)
                 sums = products.at(2 * own.part + (round_ & 1), own.first_row)
-                for index, following, left in _to_and_fro(round_, as_value(0), layout.across):
+                for index, following, left in _to_and_fro(round_, layout.across):
                     with when(left == minimum(wishing, layout.across)):
                         own.wish(streams, round_ + 1, own.first_unit, own.end_unit)
                     own.multiply(packed, layout, index, following, sums + index * tile.width, products.row_stride)
