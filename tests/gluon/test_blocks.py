@@ -281,3 +281,16 @@ def test_eager_layers_see_every_write_to_their_packed_weights():
     for write, total in writes:
         write()
         assert [layer(images)[0, 0, 0, 0].asscalar() for _ in range(2)] == [total] * 2
+
+
+@pytest.mark.parametrize("static_shape", [False, True])
+def test_a_very_small_block_gets_kernels_if_its_shapes_are_static(static_shape, monkeypatch):
+    monkeypatch.delenv("REMX_COMPILE", raising=False)
+    net, x = nn.Sequential(), nd.ones((2, 3))
+    net.add(nn.Dense(4, "tanh"))
+    net.initialize()
+    expected = net(x).asnumpy()
+    net.hybridize(static_alloc=True, static_shape=static_shape)
+    before = mx.primitive_cache.info()
+    np.testing.assert_allclose(net(x).asnumpy(), expected, atol=1e-6)
+    assert (mx.primitive_cache.info() != before) == static_shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ from remx.gluon.parameter.values import allocations
 from remx.gluon.utils import is_numpy
 from remx.ndarray.base import Array
 from remx.symbol import CachedGraph
+from remx.symbol.lowering import marked_options
 
 
 def _trimmed(layout: list[Any]) -> list[Any]:
@@ -36,7 +38,8 @@ class CompiledBlock:
         if unbound := [name for name in names if name not in positions and name not in known]:
             raise GraphError(f"{block.name}: {unbound[0]!r} is neither an input nor a parameter of the block")
         weights = [name for name in names if name not in positions]
-        self._graph = CachedGraph(output, weights, Options(block._precision) if block._precision else None)
+        options = Options(block._precision) if block._precision else marked_options(output._graph) or Options()
+        self._graph = CachedGraph(output, weights, replace(options, always_compile=block._static_shape))
         self._parameters = [None if name in positions else known[name] for name in names]
         self._slots = [(slot, positions[name]) for slot, name in enumerate(names) if name in positions]
         """For each input that the graph uses, its place among the graph's inputs and among the block's."""

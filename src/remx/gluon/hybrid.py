@@ -30,7 +30,7 @@ _tracing = lock_per_process()
 """Tracing and deferred initialisation change a block, so the first calls of several threads take turns."""
 
 _MEMORY_HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size")
-"""Options of `hybridize` that ask for what every compiled program does anyway."""
+"""Options of `hybridize` that are not for a backend. Every plan allocates as they ask."""
 
 
 class HybridBlock(Block):
@@ -41,6 +41,7 @@ class HybridBlock(Block):
     """
 
     _traces_forward = False
+    _static_shape = False
     _depends_on_shapes = False
     """Whether the last trace asked for a shape."""
 
@@ -140,10 +141,14 @@ class HybridBlock(Block):
         """Run as a compiled program from now on, or stop doing so.
 
         `precision` is "auto", "float32" or "bfloat16". `backend` names a graph pass or partitioner to apply, with
-        `kwargs` as its options. `static_alloc` and its like are accepted and change nothing.
+        `kwargs` as its options. `static_shape` says that sizes seldom change, so that even a very small block is worth
+        generated kernels.
         """
         options = {name: value for name, value in kwargs.items() if name not in _MEMORY_HINTS}
-        chosen = {"precision": Options(precision).precision} if precision else {}
+        chosen: dict[str, Any] = {"precision": Options(precision).precision} if precision else {}
+        self._static_shape = bool(kwargs.get("static_shape"))
+        if self._static_shape:
+            chosen["static_shape"] = True
         self._active, self._precision, self._cached_op = bool(active), precision, None
         if clear:
             self._clear_cached_op()
