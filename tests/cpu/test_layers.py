@@ -202,6 +202,15 @@ def test_short_strides(name, dtype, any_isa):
     assert set(check(function, [np.abs(normal(shape)[0] * 50).astype(dtype)], 1e-6)) == {kernel}
 
 
+@pytest.mark.parametrize("shape", [(1003, 16), (5, 67, 41), (7, 64)])
+def test_folds_down_short_rows(shape, any_isa):
+    def function(x, mean, weight):
+        centred, axes = (x - mean) * weight, range(x.ndim - 1)
+        return [centred, core.reduce_sum(centred * centred, axes), core.reduce_max(centred, axes)]
+
+    assert "ColumnKernel" in check(function, normal(shape, shape[-1:], (*shape[:-1], 1)))
+
+
 @pytest.mark.parametrize("kind", ["max", "min"])
 def test_extremes_keep_nans(kind, any_isa):
     (x,) = normal((6, 37))

@@ -286,7 +286,7 @@ def test_eager_layers_see_every_write_to_their_packed_weights():
 @pytest.mark.parametrize("static_shape", [False, True])
 def test_a_very_small_block_gets_kernels_if_its_shapes_are_static(static_shape, monkeypatch):
     monkeypatch.delenv("REMX_COMPILE", raising=False)
-    net, x = nn.Sequential(), nd.ones((2, 3))
+    net, x = nn.HybridSequential(), nd.ones((2, 3))
     net.add(nn.Dense(4, "tanh"))
     net.initialize()
     expected = net(x).asnumpy()

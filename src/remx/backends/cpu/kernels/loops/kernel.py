@@ -30,10 +30,8 @@ from remx.backends.cpu.language import (
     select,
     shuffle,
     target,
-    transpose_lanes,
     type_of,
     vector_loop,
-    when,
     while_loop,
 )
 from remx.backends.cpu.steps import Kernel
@@ -53,6 +51,8 @@ A number is a stride so short that whole vectors are moved, and shuffled."""
 
 _CONSTANT_ALONG_ROWS = ("uniform", "row")
 
+_ROWS_PER_FOLD = 8
+
 STASH_BYTES = 8
 """Of scratch, for each column and each value that a later pass over the row needs."""
 
@@ -63,7 +63,7 @@ class Store(NamedTuple):
     """If given, each task folds the value into a tensor of its own."""
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """A tensor, at the start of a row."""
 
     pointer: Pointer
@@ -149,7 +149,7 @@ class LoopKernel(Kernel):
         blocks = (columns + task_columns - 1) // task_columns
         first = task % blocks * task_columns
         last = minimum(first + task_columns, columns)
-        slots = [_Slot(words.pointer(type_), words.integer(), words.integer()) for type_ in self._types()]
+        slots = [Slot(words.pointer(type_), words.integer(), words.integer()) for type_ in self._types()]
         for position, store in enumerate(self.stores, len(slots) - len(self.stores)):
             if store.combination:
                 slots[position] = self._clear(slots[position], store.combination, task, words.integer())
@@ -182,25 +182,41 @@ class LoopKernel(Kernel):
         operands = [read.get(number, "B") for number in range(len(self.accesses) - len(self.stores))]
         return [*map(type_of, operands), *(type_of(self.instructions[store.value].dtype) for store in self.stores)]
 
-    def _clear(self, slot: _Slot, combination: str, task: Value, size: Value) -> _Slot:
+    def _clear(self, slot: Slot, combination: str, task: Value, size: Value) -> Slot:
         own, lanes = slot.pointer + task * size, target().lanes
         for i, mask in vector_loop(0, size, lanes):
             (own + i).store(_identity(combination, own.element.vector(lanes)), mask)
         return slot._replace(pointer=own)
 
-    def _rows(self, slots: Sequence[_Slot], count: Value, first: Value, last: Value, scratch: Pointer) -> None:
+    def _rows(self, slots: Sequence[Slot], count: Value, first: Value, last: Value, scratch: Pointer) -> None:
         for row in loop(count):
-            here = [
-                slot if access == "uniform" else slot._replace(pointer=slot.pointer + row * slot.row_stride)
-                for slot, access in zip(slots, self.accesses, strict=True)
-            ]
-            _Row(self, here, first, last, scratch).write()
+            _Row(self, self._moved(slots, row), first, last, scratch).write()
+
+    def _moved(self, slots: Sequence[Slot], row: Value) -> list[Slot]:
+        return [
+            slot if access == "uniform" else slot._replace(pointer=slot.pointer + row * slot.row_stride)
+            for slot, access in zip(slots, self.accesses, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class ColumnKernel(LoopKernel):
+    """For folds down short rows. A total stays in a register for a few rows, where it would wait for its own store."""
+
+    def _rows(self, slots: Sequence[Slot], count: Value, first: Value, last: Value, scratch: Pointer) -> None:
+        for top in loop(0, count, _ROWS_PER_FOLD):
+            for column, mask in vector_loop(first, last, target().lanes):
+                whole = _Row(self, slots, first, last, scratch)
+                totals = whole.begin_folds(column, mask)
+                for row in loop(top, minimum(top + _ROWS_PER_FOLD, count)):
+                    _Row(self, self._moved(slots, row), first, last, scratch).write_vector(column, mask, totals)
+                whole.end_folds(column, mask, totals)
 
 
 class _Row:
     """Writes the passes over one row. Each computes what it needs, and stashes what a later one will."""
 
-    def __init__(self, kernel: LoopKernel, slots: Sequence[_Slot], first: Value, last: Value, scratch: Pointer) -> None:
+    def __init__(self, kernel: LoopKernel, slots: Sequence[Slot], first: Value, last: Value, scratch: Pointer) -> None:
         self._kernel, self._slots, self._first, self._last, self._scratch = kernel, slots, first, last, scratch
         self._instructions = kernel.instructions
         self._lanes = 1 if kernel.scalar else target().lanes
@@ -241,6 +257,37 @@ class _Row:
             if (slot, store) not in along:
                 self._store(slot, store, self._scalars[store.value], 0, None)
 
+    def begin_folds(self, column: Value, mask: Value | None) -> dict[int, Variable]:
+        """The totals of one vector of columns, by their slots."""
+        stores = enumerate(self._kernel.stores, len(self._slots) - len(self._kernel.stores))
+        return {slot: Variable(self._load(slot, column, self._lanes, mask)) for slot, s in stores if s.combination}
+
+    def write_vector(self, column: Value, mask: Value | None, totals: dict[int, Variable]) -> None:
+        """Do one vector of a row that needs one pass."""
+        self._prefetch(column)
+        values: dict[int, Value] = {}
+        for i, instruction in enumerate(self._instructions):
+            where = (column, self._lanes, mask) if self._varying[i] else (0, 1, None)
+            values[i] = self._compute(instruction, values, *where)
+        for slot, store in enumerate(self._kernel.stores, len(self._slots) - len(self._kernel.stores)):
+            value = as_value(values[store.value], values[store.value].type.vector(self._lanes))
+            if store.combination:
+                totals[slot].value = COMBINATIONS[store.combination](totals[slot].value, value)
+            else:
+                self._store(slot, store, value, column, mask)
+
+    def end_folds(self, column: Value, mask: Value | None, totals: dict[int, Variable]) -> None:
+        """Store what `begin_folds` gave."""
+        for slot, total in totals.items():
+            (self._slots[slot].pointer + column).store(total.value, mask)
+
+    def _prefetch(self, column: Value) -> None:
+        for position in self._kernel.streamed:
+            (pointer, *_, ahead), access = self._slots[position], self._kernel.accesses[position]
+            step = access if isinstance(access, int) else 1
+            for line in range(0, step * self._lanes, CACHE_LINE // pointer.element.size):
+                (pointer + (column * step + ahead + line)).prefetch()
+
     def _plan(self, goals: Sequence[Sequence[int]]) -> list[list[int]]:
         """Return the varying values that each pass needs, and reserve the stashes."""
         needs, computed = [], set[int]()
@@ -274,11 +321,8 @@ class _Row:
         lanes, instructions = self._lanes, self._instructions
         totals = [_Total(instructions[i].name, type_of(instructions[i].dtype).vector(lanes)) for i in reductions]
         for column, mask in self._columns():
-            for position in self._kernel.streamed if prefetches else ():
-                (pointer, *_, ahead), access = self._slots[position], self._kernel.accesses[position]
-                step = access if isinstance(access, int) else 1
-                for line in range(0, step * lanes, CACHE_LINE // pointer.element.size):
-                    (pointer + (column * step + ahead + line)).prefetch()
+            if prefetches:
+                self._prefetch(column)
             values = dict(self._scalars)
             for i in needed:
                 if i in self._stashes and i in earlier:
@@ -323,7 +367,7 @@ class _Row:
         pointer, stride, *_ = self._slots[position]
         if isinstance(step := self._kernel.accesses[position], int):
             pieces = [start.load(lanes, own) for start, own in self._pieces(pointer, step, column)]
-            return _pick(pieces, range(0, step * lanes, step))
+            return pick(pieces, range(0, step * lanes, step))
         if self._kernel.accesses[position] != "strided":
             return (pointer + column).load(lanes, mask)
         return (pointer + column * stride).gather(constant(range(lanes), language.int64) * stride, mask)
@@ -341,61 +385,7 @@ class _Row:
             (pointer + column * stride).scatter(constant(range(lanes), language.int64) * stride, value, mask)
 
 
-@dataclass(frozen=True)
-class TransposeKernel(LoopKernel):
-    """A copy whose source is contiguous from row to row, done in square tiles through the registers."""
-
-    def _rows(self, slots: Sequence[_Slot], count: Value, first: Value, last: Value, scratch: Pointer) -> None:
-        (source, result), lanes = slots, min(target().lanes, 8)
-        line_length = CACHE_LINE // source.pointer.element.size
-        for row in loop(0, count, lanes):
-            rows = first_lanes(count - row, lanes)
-            for column in loop(first, last, lanes):
-                starts = [
-                    source.pointer + row + minimum(column + i, last - 1) * source.column_stride for i in range(lanes)
-                ]
-                with when(row % line_length == 0):
-                    for start in starts:
-                        (start + line_length).prefetch(2)
-                with when(column % line_length == 0):
-                    for i in range(lanes, 2 * lanes):
-                        (result.pointer + (row + i) * result.row_stride + column).prefetch(2)
-                with when(row == 0):
-                    for start in starts:
-                        (start + 4 * lanes * source.column_stride).prefetch(2)
-                lines, columns = [start.load(lanes, rows) for start in starts], first_lanes(last - column, lanes)
-                for i, line in enumerate(transpose_lanes(lines)):
-                    with when(row + i < count):
-                        (result.pointer + (row + i) * result.row_stride + column).store(line, columns)
-
-
-@dataclass(frozen=True)
-class ZipKernel(LoopKernel):
-    """A copy that interleaves a few rows, or takes them apart. The access of the interleaved side is their number."""
-
-    def _rows(self, slots: Sequence[_Slot], count: Value, first: Value, last: Value, scratch: Pointer) -> None:
-        lanes, rows = target().lanes, next(access for access in self.accesses if isinstance(access, int))
-        zipped = [row * lanes + lane for lane in range(lanes) for row in range(rows)]
-        order = zipped if self.accesses[1] == rows else np.argsort(zipped).tolist()
-
-        def vectors(slot: _Slot, access: Access) -> Iterator[tuple[Pointer, Value | None]]:
-            for i in range(rows):
-                if access == "dense":
-                    yield slot.pointer + (column + i * slot.row_stride), mask
-                else:
-                    start = column * rows + i * lanes
-                    yield slot.pointer + start, None if mask is None else first_lanes(last * rows - start, lanes)
-
-        for column, mask in vector_loop(first, last, lanes):  # noqa: B007
-            for slot, access in zip(slots, self.accesses, strict=True):
-                for start, _ in vectors(slot, access):
-                    (start + AHEAD).prefetch()
-            loaded = [start.load(lanes, own) for start, own in vectors(slots[0], self.accesses[0])]
-            for i, (start, own) in enumerate(vectors(slots[1], self.accesses[1])):
-                start.store(_pick(loaded, order[i * lanes : (i + 1) * lanes]), own)
-
-
-def _pick(vectors: Sequence[Value], positions: Sequence[int]) -> Value:
+def pick(vectors: Sequence[Value], positions: Sequence[int]) -> Value:
     """The vector of the elements at some positions of `vectors`, laid end to end."""
     lanes = len(positions)
     result = shuffle(vectors[0], [position % lanes for position in positions])

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from remx.backends.cpu.isa import host
 from remx.backends.cpu.kernels.expression import Epilogue, Instruction, cost_of, extent_of
+from remx.backends.cpu.kernels.loops.copies import TransposeKernel, ZipKernel
 from remx.backends.cpu.kernels.loops.domain import Level, Run, levels_of, nests, runs_of
 from remx.backends.cpu.kernels.loops.kernel import (
     STASH_BYTES,
     Access,
+    ColumnKernel,
     LoopKernel,
     Store,
-    TransposeKernel,
-    ZipKernel,
     passes_of,
 )
 from remx.backends.cpu.native import Layout, Native, View
@@ -31,6 +31,7 @@ _MOST_TASKS = 128
 _SHARED_SIZE = 1 << 14
 _SHORT_ROW = 8
 _SHORT_STRIDE = 6
+_FOLDED_COLUMNS = 64
 _STRIDED_COLUMNS = 256
 """With rows no longer than this, the cache lines that one strided row touches are still there for the next."""
 
@@ -148,9 +149,12 @@ def _step(
             instructions += (Instruction(store.combination, instructions[store.value].dtype, (store.value,)),)
             stores[position] = Store(len(instructions) - 1, store.combination)
     streamed = tuple([i for i, each in enumerate(runs) if not strided and all(stride for _, stride in each)])
-    kernel = (TransposeKernel if transposing else ZipKernel if zipping else LoopKernel)(
-        instructions, tuple(stores), accesses, strided and cost < 8, streamed
-    )
+    kind = TransposeKernel if transposing else ZipKernel if zipping else LoopKernel
+    written = list(zip(stores, accesses[-len(stores) :], run.strides[-len(stores) :], strict=True))
+    if totals and not (row or strided) and inner.extent <= _FOLDED_COLUMNS:
+        if all(access == "dense" and not (store.combination and stride) for store, access, stride in written):
+            kind = ColumnKernel
+    kernel = kind(instructions, tuple(stores), accesses, strided and cost < 8, streamed)
 
     rows, columns = size // inner.extent, inner.extent
     wanted = tasks or _count_tasks(size, cost + 2 + 16 * strided)
