@@ -377,6 +377,27 @@ def test_pooling(kind, any_isa):
     assert "PoolGradientKernel" in check(pooled_with_gradient(pool), normal((2, 6, 5, 83)))
 
 
+PLANES = {
+    "line with gaps": ((70,), core.Window((2,), (3,), (1,), ((2, 5),))),
+    "overlapping": ((6, 45), core.Window((3, 3), (2, 2), (1, 1), ((1, 1), (1, 1)))),
+    "volume": ((4, 5, 19), core.Window((2, 3, 5), (2, 1, 1), (1, 1, 1), ((0, 1), (1, 0), (2, 2)))),
+}
+
+
+@pytest.mark.parametrize("kind", ["max", "sum"])
+@pytest.mark.parametrize(("name", "dtype"), [*((name, "float32") for name in PLANES), ("overlapping", "float64")])
+def test_pooling_of_planes(name, dtype, kind, any_isa):
+    spatial, window = PLANES[name]
+    x = np.round(normal((2, 3, *spatial))[0] * 2).astype(dtype)
+    x.flat[5::301] = np.nan
+
+    def pooled(x):
+        y = core.move_axis(core.Pool(kind, window)(core.move_axis(x, 1, -1)), -1, 1)
+        return [y, *core.gradients([y], [core.reshape(core.iota(y.size, x.dtype), y.shape)], [x])]
+
+    assert set(check(pooled, [x])) == {"PlanePoolKernel", "PlanePoolGradientKernel"}
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((3, 70, 37), 1), ((300, 111), 1), ((1, 5), 0)])
 def test_running_totals_and_positions(shape, axis, any_isa):
     def scans(x):

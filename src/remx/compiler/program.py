@@ -35,6 +35,12 @@ def compile_setting() -> str | None:
     return setting
 
 
+def uses_kernel(is_large: bool) -> bool:
+    """Say whether to generate a kernel for work outside any graph, which repays one if it `is_large`."""
+    setting = compile_setting()
+    return setting == "always" if setting else is_large
+
+
 class Program:
     """Runs a graph on generated kernels, or on NumPy if it is too small to be worth them."""
 

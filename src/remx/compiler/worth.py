@@ -14,7 +14,7 @@ from remx.core.composites.recurrence import Recurrence, Sweep, SweepGradient
 from remx.core.composites.sampling import BinWeights, Blend, RotatedBins
 from remx.core.differentiation import WithGradient
 from remx.core.elementwise import Cast, Elementwise
-from remx.core.movement import Broadcast, Reshape
+from remx.core.movement import Broadcast, Concat, Reshape, Slice
 from remx.core.products import Fold, MatMul, Unfold
 from remx.core.reductions import Reduce
 from remx.core.regions import RegionPool, RegionPoolGradient
@@ -24,6 +24,8 @@ from remx.core.tensor import Node
 _THRESHOLD = 1 << 18
 """In the time that NumPy spends on one element: about a tenth of a millisecond."""
 _CALL = 1 << 11
+_ROW = 16
+"""What NumPy spends on starting each row, where it cannot take its operands as flat."""
 _PRODUCTS_PER_ELEMENT = 16
 _FUSIBLE = (Elementwise, Cast, Reduce, Softmax, Reshape, Broadcast, Constant, WithGradient)
 
@@ -49,7 +51,10 @@ def _cost(node: Node) -> int:
         return 0
     elements = y.size if primitive.aliases else max([y.size, *[x.size for x in node.inputs]])
     whole = primitive.forward if isinstance(primitive, Backward) else primitive
-    if isinstance(primitive, MatMul):
+    if isinstance(primitive, Elementwise | Concat) and y.ndim > 1 and y.size:
+        if any(x.size > 1 and (x.shape != y.shape or isinstance(x.node.primitive, Slice)) for x in node.inputs):
+            elements += _ROW * y.size // y.shape[-1]
+    elif isinstance(primitive, MatMul):
         elements += y.size * node.inputs[0].shape[-1] // _PRODUCTS_PER_ELEMENT
     elif isinstance(primitive, Convolution | ConvolutionTranspose | ConvolutionWeightGradient | Pool):
         elements *= prod(primitive.window.size) + 2

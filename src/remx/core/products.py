@@ -116,18 +116,23 @@ class Unfold(Primitive):
         return Spec((x.shape[0], *self.positions, prod(self.window.size), x.shape[-1]), x.dtype)
 
     def evaluate(self, x: Buffer) -> Buffer:
-        shape, strides = self.window.spread(self.positions, x.shape, x.strides)
-        windows = np.lib.stride_tricks.as_strided(x, shape, strides).copy()
-        return windows.reshape(len(x), *self.positions, prod(self.window.size), x.shape[-1])
+        shape = (len(x), *self.positions, prod(self.window.size), x.shape[-1])
+        if max(prod(shape), x.size) <= _MOST_LISTED:
+            return x.take(_places(self.window, self.positions, x.shape)).reshape(shape)
+        return _windows_of(x, self.window, self.positions).reshape(shape)
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
         return Fold(self.window, x.shape)(dy)
 
 
+def _windows_of(x: Buffer, window: Window, positions: Shape) -> Buffer:
+    return np.lib.stride_tricks.as_strided(x, *window.spread(positions, x.shape, x.strides)).copy()
+
+
 @lru_cache(32)
 def _places(window: Window, positions: Shape, shape: Shape) -> Buffer:
     """The flat position in a padded tensor of each element of its windows."""
-    return Unfold(window, positions).evaluate(np.arange(prod(shape)).reshape(shape)).ravel()
+    return _windows_of(np.arange(prod(shape)).reshape(shape), window, positions).ravel()
 
 
 @dataclass(frozen=True)
@@ -143,7 +148,7 @@ class Fold(Primitive):
     def evaluate(self, windows: Buffer) -> Buffer:
         total = np.zeros(self.shape, widened(windows.dtype), like=windows)
         window, positions = self.window, windows.shape[1:-2]
-        if windows.size <= _MOST_LISTED:
+        if max(windows.size, total.size) <= _MOST_LISTED:
             np.add.at(
                 total.reshape(-1),
                 _places(window, positions, self.shape),

@@ -13,7 +13,7 @@ import numpy as np
 
 from remx import core, timeline
 from remx.compiler import Options, Program
-from remx.compiler.program import compile_setting
+from remx.compiler.program import uses_kernel
 from remx.context import Context, resolve
 from remx.core import Graph, Shape, Tensor
 from remx.core.evaluation import quiet
@@ -154,7 +154,7 @@ def _surveyed(
             programs.clear()
         tensors, extra = ([core.placeholder(*array._spec) for array in each] for each in (inputs, found))
         program = Program(Graph([*tensors, *extra], operator.apply(tensors, parameters, found=extra)[0]), _EAGER)
-        program.compiles, program.is_fusible = compile_setting() == "always", False
+        program.compiles, program.is_fusible = uses_kernel(False), False
         origins[program], programs[shapes] = (operator, dict(given), len(inputs), []), program
     return program, found
 
@@ -190,7 +190,7 @@ def _trace(
     changes = {tensors.index(target): value for target, value in updates.items()}
     program = Program(Graph([*tensors, *numbers.values()], outputs, changes), _EAGER)
     if concrete:  # traced anew for each call, so a plan would never repay its making
-        program.compiles = compile_setting() == "always"
+        program.compiles = uses_kernel(False)
     fixed = {name: value for name, value in given.items() if name not in operands}
     origins[program] = operator, fixed, len(inputs), list(operands)
     return _Call(program, sparse, None if operands else parameters, not concrete)

@@ -8,7 +8,7 @@ import numpy as np
 
 from remx import core
 from remx.compiler import Options
-from remx.compiler.program import compile_setting
+from remx.compiler.program import uses_kernel
 from remx.core import Buffer, DType, Shape, Tensor
 from remx.core.shapes import dense_strides
 from remx.errors import BoundsError, DTypeError, ParameterError, ShapeError
@@ -147,8 +147,8 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 def marked(x: Buffer) -> Buffer:
     """Return the coordinates of the elements that are not zero, a row for each axis."""
-    marks, setting = np.ascontiguousarray(x, bool), compile_setting()
-    if marks.size and (setting == "always" if setting else marks.size >= _MANY_MARKS):
+    marks = np.ascontiguousarray(x, bool)
+    if marks.size and uses_kernel(marks.size >= _MANY_MARKS):
         from remx.backends.cpu.kernels.sparse import search  # small programs never load the backend
 
         return search.marked(marks, Options().team_size)

@@ -1,6 +1,7 @@
 """Factorizations and solvers, over stacks of matrices. LAPACK gives the values, and the gradients are more tensors."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,9 @@ from remx import core
 from remx.core import Buffer, Shape, Spec, Tensor
 from remx.core import swap_axes as transposed
 from remx.errors import DTypeError, ParameterError, ShapeError
+from remx.ops import factorizations
 from remx.ops.creation import diagonal_offsets
 from remx.ops.indexing import diagonal_matrices
-
-_LARGE = 32
-"""From this many rows on, a matrix gets a call of its own to the routine for its kind and type. NumPy takes smaller
-ones all in one call, but only as general matrices of float64."""
-
-
-def _routine(name: str, a: Buffer) -> Any:
-    from scipy.linalg import blas, lapack  # slow to import
-
-    return getattr(blas if name == "trsm" else lapack, ("s" if a.dtype == core.float32 else "d") + name)
 
 
 def lapack(
@@ -100,63 +92,41 @@ def solve(a: Tensor, b: Tensor, lower: bool | None = None) -> Tensor:
     if side(a) != matrix_extents(b)[0] or a.shape[:-2] != b.shape[:-2]:
         raise ShapeError(f"right-hand sides of shape {b.shape} do not fit matrices of shape {a.shape}")
 
-    def substitute(a: Buffer, b: Buffer) -> Buffer:
-        if not a.diagonal(0, -2, -1).all():
-            raise np.linalg.LinAlgError("Singular matrix")
-        x = b.copy()
-        for index in np.ndindex(a.shape[:-2] if x.size else 0):  # BLAS sees each matrix transposed
-            _routine("trsm", a)(1, a[index].T, x[index].T, side=1, lower=not lower, overwrite_b=True)
-        return x
-
     def gradient(dx: Tensor, x: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         db = solve(transposed(a), dx, None if lower is None else not lower)
         da = -(db @ transposed(x))
         return da if lower is None else triangle(da, lower), db
 
-    general = lower is None or side(a) < _LARGE
+    general = lower is None or side(a) < factorizations.LARGE
     a = triangle(a, lower) if general and lower is not None else a
-    return lapack("solve", np.linalg.solve if general else substitute, [a, b], [b.shape], gradient)[0]
+    evaluate = factorizations.solve if general else partial(factorizations.substitute, lower=bool(lower))
+    return lapack("solve", evaluate, [a, b], [b.shape], gradient)[0]
 
 
 def inverse(a: Tensor) -> Tensor:
     """Return the inverse matrices."""
     side(a)
-    return lapack("inverse", np.linalg.inv, [a], [a.shape], lambda dy, y, a: -(transposed(y) @ dy @ transposed(y)))[0]
+    return lapack(
+        "inverse", factorizations.invert, [a], [a.shape], lambda dy, y, a: -(transposed(y) @ dy @ transposed(y))
+    )[0]
 
 
 def _cofactors(a: Tensor) -> Tensor:
-    """The derivative of the determinant. It is found from the singular values, so that singular matrices have it."""
-
-    def evaluate(a: Buffer) -> Any:
-        u, values, vt = np.linalg.svd(a)
-        others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
-        return np.linalg.det(u @ vt)[..., None, None] * (u * others[..., None, :]) @ vt
+    """The derivative of the determinant. Singular matrices have it too."""
 
     def gradient(dy: Tensor, y: Tensor, a: Tensor) -> Tensor:
         back = transposed(inverse(a))
         return core.reduce_sum(dy * y, (-2, -1), keepdims=True) * back - y @ transposed(dy) @ back
 
-    return lapack("cofactors", evaluate, [a], [a.shape], gradient)[0]
-
-
-def _signs_and_logarithms(a: Buffer) -> tuple[Buffer, Buffer]:
-    """Those of the determinants of large matrices."""
-    diagonals, swaps = np.empty(a.shape[:-1]), np.empty(a.shape[:-2])
-    for index in np.ndindex(a.shape[:-2]):
-        factors, pivots, _ = _routine("getrf", a)(a[index].T)
-        diagonals[index], swaps[index] = factors.diagonal(), np.count_nonzero(pivots != np.arange(len(pivots)))
-    return np.sign(diagonals).prod(-1) * (-1) ** swaps + 0, np.log(abs(diagonals)).sum(-1)
+    return lapack("cofactors", factorizations.cofactors, [a], [a.shape], gradient)[0]
 
 
 def determinant(a: Tensor) -> Tensor:
     """Return the determinants."""
-
-    def of_large(a: Buffer) -> Any:
-        signs, logarithms = _signs_and_logarithms(a)
-        return signs * np.exp(logarithms)
-
-    evaluate = np.linalg.det if side(a) < _LARGE else of_large
-    return lapack("det", evaluate, [a], [a.shape[:-2]], lambda dy, y, a: dy[..., None, None] * _cofactors(a))[0]
+    side(a)
+    return lapack(
+        "det", factorizations.determinant, [a], [a.shape[:-2]], lambda dy, y, a: dy[..., None, None] * _cofactors(a)
+    )[0]
 
 
 def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
@@ -168,10 +138,8 @@ def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
             singular, np.nan, dlog[..., None, None] * transposed(inverse(core.where(singular, identity_like(a), a)))
         )
 
-    extent = side(a)
-    return lapack(
-        "slogdet", np.linalg.slogdet if extent < _LARGE else _signs_and_logarithms, [a], [a.shape[:-2]] * 2, gradient
-    )
+    side(a)
+    return lapack("slogdet", factorizations.log_determinant, [a], [a.shape[:-2]] * 2, gradient)
 
 
 def cholesky(a: Tensor) -> Tensor:
@@ -181,14 +149,8 @@ def cholesky(a: Tensor) -> Tensor:
         upper = transposed(factor)
         return 0.5 * solve(upper, transposed(solve(upper, _mirrored(upper @ dy), lower=False)), lower=False)
 
-    def of_large(a: Buffer) -> Buffer:
-        factors = a.copy()
-        for index in np.ndindex(a.shape[:-2]):
-            if _routine("potrf", a)(factors[index].T, overwrite_a=True)[1]:
-                raise np.linalg.LinAlgError("Matrix is not positive definite")
-        return factors
-
-    return lapack("cholesky", np.linalg.cholesky if side(a) < _LARGE else of_large, [a], [a.shape], gradient)[0]
+    side(a)
+    return lapack("cholesky", factorizations.cholesky, [a], [a.shape], gradient)[0]
 
 
 def lq(a: Tensor) -> tuple[Tensor, ...]:

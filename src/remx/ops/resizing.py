@@ -84,7 +84,8 @@ def interpolate(x: Tensor, axis: int, positions: core.Buffer) -> Tensor:
 @core.idiom
 def resize_linearly(x: Tensor, size: Shape, align_corners: bool) -> Tensor:
     """Resize channels-last images, so that either their corner pixels or their outer edges coincide."""
-    for axis, count in reversed(list(enumerate(size, 1))):
+    # Rows are blended faster than columns, so they go first if that leaves fewer pixels for the other pass.
+    for axis, count in list(enumerate(size, 1))[:: 1 if size[0] < x.shape[1] else -1]:
         extent, steps = x.shape[axis], np.arange(count)
         if count != extent:
             aligned = steps * ((extent - 1) / max(count - 1, 1))

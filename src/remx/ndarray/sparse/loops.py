@@ -11,7 +11,7 @@ import numpy as np
 from remx import core
 from remx.backends.cpu.pool import pool
 from remx.compiler import Options, Program
-from remx.compiler.program import compile_setting
+from remx.compiler.program import uses_kernel
 from remx.core import Buffer
 from remx.core.evaluation import quiet
 from remx.core.sparse_format import SparseParts
@@ -27,8 +27,7 @@ def _kernels(name: str) -> Any:
 
 
 def _compiles(elements: int) -> bool:
-    setting = compile_setting()
-    return elements > 0 and (setting == "always" if setting else elements >= _SMALL)
+    return elements > 0 and uses_kernel(elements >= _SMALL)
 
 
 class Groups(NamedTuple):

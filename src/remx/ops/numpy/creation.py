@@ -1,15 +1,17 @@
 """New arrays with NumPy's conventions."""
 
-from math import pi
+from math import log, pi
 from typing import Any
 
 from remx import core
 from remx.core import DType, Shape, Tensor
 from remx.errors import ParameterError
 from remx.ops import creation
-from remx.ops.conventions import define
+from remx.ops.conventions import define, flat
 from remx.ops.indexing import index_array
 from remx.ops.registry import operator
+
+_BLOCK = 1024
 
 # The classic definitions, under names that make a symbol read 0 as an extent and not as an unknown.
 operator("_npi_zeros")(creation.zeros)
@@ -49,6 +51,13 @@ def indices(*, dimensions: Shape, dtype: DType = core.int32, ctx: Any = None) ->
     return core.cast(core.move_axis(index_array(core.full(dimensions, 0)), -1, 0), dtype)
 
 
+def _coarse_and_fine(start: float, step: float, count: int) -> tuple[Tensor, Tensor]:
+    """A column and a row whose sums are `count` or more evenly spaced numbers, so a dear function needs few calls."""
+    width = min(count, _BLOCK)
+    rows, columns = (core.iota(extent, core.float64) for extent in (-(-count // width), width))
+    return start + rows[:, None] * (width * step), columns * step
+
+
 @operator("_npi_logspace")
 def logspace(
     *,
@@ -61,6 +70,14 @@ def logspace(
     dtype: DType = core.float32,
 ) -> Tensor:
     """Return the powers of `base` for `num` evenly spaced exponents."""
+    if (
+        num > _BLOCK
+        and core.widened(dtype) == core.float32
+        and base > 0
+        and max(abs(start), abs(stop)) * abs(log(base)) < 99
+    ):
+        coarse, fine = _coarse_and_fine(start, (stop - start) / (num - endpoint), num)
+        return flat(core.cast(base**coarse * base**fine, dtype))[:num]
     exponents = creation.linspace(start=start, stop=stop, num=num, endpoint=endpoint, dtype=core.float64)
     return core.cast(base**exponents, dtype)
 
@@ -69,9 +86,11 @@ def _define_window(name: str, *weights: float) -> None:
     def window(*, M: int, ctx: Any = None, dtype: DType = core.float32) -> Tensor:
         if M <= 1:
             return core.full((max(M, 0),), 1, dtype)
-        angles = creation.linspace(start=-pi, stop=pi, num=M, dtype=core.float64)
-        terms = [weight * core.cos(order * angles) for order, weight in enumerate(weights)]
-        return core.cast(sum(terms[1:], terms[0]), dtype)
+        total = core.constant(weights[0], core.float64)
+        for order, weight in enumerate(weights[1:], 1):
+            coarse, fine = _coarse_and_fine(-order * pi, order * 2 * pi / (M - 1), M)
+            total += weight * core.cos(coarse) * core.cos(fine) - weight * core.sin(coarse) * core.sin(fine)
+        return flat(core.cast(total, dtype))[:M]
 
     define(f"_npi_{name}", f"Return the {name.title()} window of `M` points.", window)
 

@@ -56,7 +56,7 @@ def _shifted(noise: Tensor, loc: Any, scale: Any) -> Any:
 
 _SHAPED = _noise("standard_exponential", _positive("weibull", "a"))
 _SCALED = _SHAPED._replace(defaults={"scale": 1}, domain="a scale of 0 or more", allows=lambda scale: scale >= 0)
-_STANDARD_NORMAL = _NORMAL._replace(draw=lambda generator, spec, *_: _NORMAL.draw(generator, spec, 0, 1))
+_STANDARD_NORMAL = _NORMAL._replace(draw=lambda generator, spec, *_: generator.standard_normal(spec.shape, spec.dtype))
 _FAMILIES: dict[str, tuple[Distribution, Callable[..., Tensor] | None]] = {
     "uniform": (DISTRIBUTIONS["uniform"], None),
     "normal": (_STANDARD_NORMAL, _shifted),

@@ -34,9 +34,11 @@ from remx.core import Shape, Spec, Tensor, Window, is_byte
 from remx.core import float32 as float32_dtype
 from remx.core.composites.pooling import Pool, PoolGradient
 from remx.core.elementwise import Cast
+from remx.core.movement import Transpose
 from remx.core.tensor import Node
 
 _VECTORS = 4
+_LONGEST_STEP, _WIDEST_WINDOW, _FEW_POSITIONS = 4, 16, 6
 _TASK_ELEMENTS = 1 << 15
 GRADIENT_CHANNELS = 64
 """How many a task of a gradient takes."""
@@ -45,7 +47,9 @@ Pixels = Callable[[], Iterator[tuple[Value, Value | None]]]
 """Loops over the number of each pixel of a window, and its weight if it has one."""
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
+    """How a window slides along one axis."""
+
     extent: Int
     positions: Int
     size: Int
@@ -58,12 +62,13 @@ class _Axis(NamedTuple):
         return maximum(start, 0), minimum(start + self.size, self.extent)
 
 
-def _axis_words(window: Window, spatial: Shape) -> list[Argument]:
+def axis_words(window: Window, spatial: Shape) -> list[Argument]:
+    """Return the words of an `Axis` for each spatial axis."""
     axes = zip(spatial, window.positions(spatial), window.size, window.stride, window.padding, strict=True)
     return [word for *words, (low, _) in axes for word in (*words, low)]
 
 
-def _windows(axes: Sequence[_Axis], line: Value) -> Iterator[tuple[Value, Pixels]]:
+def _windows(axes: Sequence[Axis], line: Value) -> Iterator[tuple[Value, Pixels]]:
     """Loop over a line of output pixels. With each comes a loop over the input pixels of its window."""
     image, spans = line, list[tuple[Value, Value]]()
     for axis in reversed(axes[:-1]):
@@ -116,9 +121,10 @@ def _own_channels(first: Value, channels: Value) -> Iterator[tuple[Value, Value 
 
 
 def clear(x: Pointer, count: Value) -> None:
-    """Zero some consecutive floats."""
-    for i, mask in vector_loop(0, count, target().lanes):
-        (x + i).store(constant(0, float32.vector(target().lanes)), mask)
+    """Zero some consecutive elements."""
+    lanes = target().vector_bytes // x.element.size
+    for i, mask in vector_loop(0, count, lanes):
+        (x + i).store(constant(0, x.element.vector(lanes)), mask)
 
 
 def clear_channels(dx: Pointer, pixels: Value, first: Value, channels: Value) -> None:
@@ -171,7 +177,7 @@ class PoolKernel(Kernel):
         task_lines: Int,
         words: Arguments,
     ) -> None:
-        axes = [words.take(_Axis) for _ in range(self.rank)]
+        axes = [words.take(Axis) for _ in range(self.rank)]
         x, y = x.cast(type_of(self.dtypes[0])), y.cast(type_of(self.dtypes[1]))
         finish = self.epilogue.bind(words) if self.epilogue else lambda vector, *_: vector
         for line in loop(task * task_lines, minimum((task + 1) * task_lines, lines)):
@@ -190,7 +196,7 @@ class PoolGradientKernel(Kernel):
     def body(
         self, task: Int, scratch: Bytes, dy: Floats, x: Floats, dx: Floats, channels: Int, words: Arguments
     ) -> None:
-        axes = [words.take(_Axis) for _ in range(self.rank)]
+        axes = [words.take(Axis) for _ in range(self.rank)]
         blocks = (channels + GRADIENT_CHANNELS - 1) // GRADIENT_CHANNELS
         image, first = task // blocks, task % blocks * GRADIENT_CHANNELS
         area = prod((axis.extent for axis in axes), start=as_value(1))
@@ -225,7 +231,7 @@ class NativePool(Producer):
         arguments: list[Argument] = [x.address, x.row_stride, y.address, y.row_stride, y.shape[-1], lines, task_lines]
         words = (
             *arguments,
-            *_axis_words(window, x.shape[1:-1]),
+            *axis_words(window, x.shape[1:-1]),
             *(self.epilogue.arguments(operands) if self.epilogue else ()),
         )
         kernel = PoolKernel(self.pool.kind, len(window.size), self.epilogue, (x.dtype.char, y.dtype.char))
@@ -246,14 +252,26 @@ class NativePoolGradient(Native):
             x.address,
             dx.address,
             x.shape[-1],
-            *_axis_words(window, x.shape[1:-1]),
+            *axis_words(window, x.shape[1:-1]),
         )
         tasks = x.shape[0] * -(-x.shape[-1] // GRADIENT_CHANNELS)
         return [Step(PoolGradientKernel(self.pool.kind, len(window.size)), words, tasks)]
 
 
+def is_planar(pool: Pool, x: Tensor) -> bool:
+    """Say whether the kernels of `planes` suit: those for images that lie channels-first, and for float64."""
+    window, order = pool.window, x.node.primitive
+    if set(window.dilation) != {1} or window.stride[-1] > _LONGEST_STEP or window.size[-1] > _WIDEST_WINDOW:
+        return False
+    if prod(window.padded(x.shape[1:-1])) >= 1 << 30:
+        return False
+    if x.dtype != float32_dtype or not isinstance(order, Transpose) or order.axes != (0, *range(2, x.ndim), 1):
+        return x.dtype.char == "d"
+    return window.positions(x.shape[1:-1])[-1] >= _FEW_POSITIONS
+
+
 def _has_kernel(pool: Pool, x: Tensor) -> bool:
-    return x.dtype == float32_dtype and set(pool.window.dilation) == {1}
+    return x.dtype == float32_dtype and set(pool.window.dilation) == {1} and not is_planar(pool, x)
 
 
 @selects(Pool)
@@ -272,4 +290,4 @@ def select_pool_gradient(node: Node, target: Target) -> Tensor | None:
     """Do as `select_pool` does."""
     gradient = node.primitive
     assert isinstance(gradient, PoolGradient)
-    return NativePoolGradient(gradient.pool)(*node.inputs) if _has_kernel(gradient.pool, node.inputs[0]) else None
+    return NativePoolGradient(gradient.pool)(*node.inputs) if _has_kernel(gradient.pool, node.inputs[1]) else None

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from remx import nd
+from remx.errors import ParameterError
+from remx.ops import factorizations
+
+SHAPES = [(3, 5, 5), (2, 40, 40), (301, 1, 1), (3, 91, 4, 4), (131, 8, 8)]
+
+
+def matrices(shape, dtype):
+    """Well conditioned, but in need of pivoting."""
+    random = np.random.default_rng(0)
+    scales = random.choice([-1.5, 1], shape[:-1])[..., None]
+    return (np.linalg.qr(random.standard_normal(shape))[0] * scales).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_method_agrees_with_numpy(shape, dtype):
+    a, close = matrices(shape, dtype), dict.fromkeys(["rtol", "atol"], 200 * np.finfo(dtype).eps)
+    assert_allclose(factorizations.solve(a, a.mT[..., :3]), np.linalg.solve(a, a.mT[..., :3]), **close)
+    assert_allclose(factorizations.invert(a), np.linalg.inv(a), **close)
+    assert_allclose(factorizations.determinant(a), np.linalg.det(a), **close)
+    assert_allclose(factorizations.log_determinant(a), np.linalg.slogdet(a), **close)
+    assert_allclose(factorizations.cofactors(a) / np.linalg.det(a)[..., None, None], np.linalg.inv(a).mT, **close)
+    assert_allclose(factorizations.cholesky(np.tril(a @ a.mT)), np.linalg.cholesky(a @ a.mT), **close)
+
+
+@pytest.mark.parametrize("shape", SHAPES[1::2])
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize("transpose", [True, False])
+def test_a_triangular_solver_reads_one_triangle(shape, lower, transpose):
+    keep, b = np.tril if lower else np.triu, matrices(shape, "float32")
+    a = keep(b + 4 * np.eye(shape[-1]))
+    given = nd.array(np.where(keep(np.ones(shape)), a, np.nan))
+    x = nd.linalg.trsm(given, nd.array(b), lower=lower, transpose=transpose).asnumpy()
+    assert_allclose((a.mT if transpose else a) @ x, b, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_one_singular_matrix_among_others(shape):
+    a = np.broadcast_to(np.eye(shape[-1], dtype=np.float32), shape).copy()
+    a[-1, ..., 0, 0] = 0
+    for refusing in (nd.linalg.inverse, nd.linalg.potrf, lambda a: nd.linalg.trsm(a, a)):
+        with pytest.raises(ParameterError, match=r"Singular|positive definite"):
+            refusing(nd.array(a))
+    assert_allclose(nd.linalg.det(nd.array(a)).asnumpy(), a[..., 0, 0])
+    assert_allclose(nd.linalg.slogdet(nd.array(a))[0].asnumpy(), a[..., 0, 0])
+    assert_allclose(factorizations.cofactors(a)[..., 0, 0], 1, atol=1e-5)
