@@ -84,8 +84,8 @@ def available_memory() -> int:
     return total_memory()
 
 
-def allocate(size: int) -> NDArray[np.uint8]:
-    """Uninitialised bytes that start on a cache line. Large blocks lie on huge pages where the system has them."""
+def allocate(size: int, huge: bool = True) -> NDArray[np.uint8]:
+    """Uninitialised bytes that start on a cache line. If `huge`, a large block asks for huge pages."""
     import numpy as np  # The engine needs this module, and no arrays.
 
     try:
@@ -95,8 +95,9 @@ def allocate(size: int) -> NDArray[np.uint8]:
     except (MemoryError, OSError, OverflowError, ValueError) as error:
         raise OutOfMemoryError(f"Cannot allocate {size:,} bytes.") from error
     whole = np.frombuffer(pages, np.uint8)
-    with suppress(OSError):  # Only advice, which a kernel built without huge pages refuses.
-        pages.madvise(mmap.MADV_HUGEPAGE, -whole.ctypes.data % HUGE_PAGE, size)
+    if huge:
+        with suppress(OSError):  # Only advice, which a kernel built without huge pages refuses.
+            pages.madvise(mmap.MADV_HUGEPAGE, -whole.ctypes.data % HUGE_PAGE, size)
     return aligned(whole, size, HUGE_PAGE)
 
 

@@ -21,8 +21,8 @@ _LONGEST_GAP = 1 << 16
 class Slab:
     """Memory that is handed out from its start. An array gives its own pages back, so none keeps the others'."""
 
-    def __init__(self, size: int) -> None:
-        self.memory = system.allocate(size)
+    def __init__(self, size: int, huge: bool = True) -> None:
+        self.memory = system.allocate(size, huge)
         self._taken = 0
 
     def take(self, shape: Shape, dtype: DType) -> Buffer:
