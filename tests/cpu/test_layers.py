@@ -10,10 +10,11 @@ from kernel_harness import Steps, assert_close, check, exact, normal, traced
 from remx import core
 from remx.backends.cpu import isa, jit
 from remx.backends.cpu.kernels import recurrence
-from remx.backends.cpu.kernels.attention import AttentionKernel
+from remx.backends.cpu.kernels.attention.forward import AttentionKernel
 from remx.backends.cpu.kernels.suppression import SuppressionKernel
 from remx.backends.cpu.language import module_for
-from remx.compiler import Program
+from remx.compiler import Options, Program
+from remx.compiler.attention import join_attention_gradients
 from remx.core.alignment import PathSums
 from remx.core.composite import expand
 from remx.core.composites.sampling import BinWeights, Blend, RotatedBins
@@ -160,6 +161,48 @@ ATTENTION = {
 def test_attention_is_one_kernel(name, any_isa):
     function, shapes = ATTENTION[name]
     assert check(function, normal(*shapes)) == ["LoopKernel"] * (name == "masked") + ["AttentionKernel"]
+
+
+def trained(function, wanted=3):
+    """The function's results and the gradients of its first few inputs, as a compiled program makes them."""
+
+    def both(*inputs):
+        graph = traced(function, inputs)
+        if inputs[0].dtype == np.float32:
+            graph = join_attention_gradients(graph, graph.inputs[:wanted], Options())
+        (y,) = graph.inline(inputs)
+        return [y, *core.gradients([y], [core.sin(y * 3)], inputs[:wanted])]
+
+    return both
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_the_gradient_of_attention_is_one_kernel(name, any_isa):
+    function, shapes = ATTENTION[name]
+    names = check(trained(function), normal(*shapes), 2e-5)
+    assert [each for each in names if each not in ("LoopKernel", "TransposeKernel", "ZipKernel")] == [
+        "AttentionKernel",
+        "AttentionGradientKernel",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "wanted", "joined"),
+    [(core.add, 3, True), (core.add, 4, False), (lambda scores, bias: core.tanh(scores) + bias, 3, False)],
+    ids=["mask", "learned bias", "not linear"],
+)
+def test_training_keeps_the_scores_only_if_it_must(before, wanted, joined):
+    def function(queries, keys, values, bias):
+        return attend(queries, keys, values, lambda scores: before(scores, bias))
+
+    arrays = normal((2, 20, 4), (2, 30, 4), (2, 30, 5), (30,))
+    program = Program(traced(function, arrays), Options(always_compile=True))
+    derivative = program.derivative(tuple(i < wanted for i in range(4)))
+    assert any(y.shape == (2, 20, 30) for y in derivative.forward.graph.outputs) != joined
+    known = [*arrays, *core.Evaluator(derivative.forward.graph)(*arrays)]
+    backward = core.Evaluator(derivative.backward((True,))[0].graph)
+    gradients = backward(*[known[i] for i in derivative.saved], np.sin(known[4] * 3))
+    assert_close(gradients, exact(trained(function, wanted), arrays)[1:])
 
 
 def test_attention_keeps_infinities_and_nans():

@@ -117,9 +117,14 @@ class Derivative:
     @collector_paused()
     def __init__(self, program: Program, wanted: tuple[bool, ...], differentiable: bool) -> None:
         # Simplified first, so that what is saved has the layout in which it is computed and used.
-        self._graph = graph = simplify(program.graph, differentiable=True) if program.compiles else program.graph
+        graph = simplify(program.graph, differentiable=True) if program.compiles else program.graph
         self._options = program.options
         self._wanted = [tensor for tensor, flag in zip(graph.inputs, wanted, strict=False) if flag]
+        if program.compiles and not differentiable:
+            from remx.compiler.attention import join_attention_gradients  # small programs never load the backend
+
+            graph = join_attention_gradients(graph, self._wanted, self._options)
+        self._graph = graph
         self._backwards: dict[tuple[bool, ...], tuple[Program, list[bool]]] = {}
         self._all_heads = self._differentiate((True,) * len(graph.outputs))
         known = [*graph.inputs, *graph.outputs]

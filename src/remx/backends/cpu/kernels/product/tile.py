@@ -114,6 +114,8 @@ class Tile:
     lanes: int
     method: Method = "plain"
     pitch: int = PITCH
+    stride: int = 1
+    """Floats from one term of a row to the next. Only a plain tile that is given its rows as they lie has another."""
 
     @property
     def width(self) -> int:
@@ -198,7 +200,7 @@ class Tile:
             return [(panel.rows + k * self.width + j * lanes).load(lanes) for j in vectors]
 
         def down(i: int, k: Value) -> Value:
-            return splat((left + k)[i * self.pitch], lanes)
+            return splat((left + k * self.stride)[i * self.pitch], lanes)
 
         def add_term(i: int, k: Value, b: list[Value]) -> None:
             a = down(i, k)
