@@ -370,7 +370,12 @@ def test_bins_outside_the_images_touch_nothing_there():
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "int32", "int64"])
 def test_quotients_and_remainders_are_exact(dtype, any_isa):
     def divisions(a, b):
-        return [core.divide(a, b), core.mod(a, b), core.fmod(a, b)]
+        return [
+            core.divide(a, b),
+            core.mod(a, b),
+            core.fmod(a, b),
+            *([] if core.is_float(a.dtype) else [core.lcm(a, b)]),
+        ]
 
     limits = np.finfo(dtype) if dtype == "float32" else np.iinfo(dtype)
     extremes = np.array([limits.min, limits.max, limits.max - 1], dtype)

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from operator_harness import case, check, run, values
 from scipy import stats
 
+from remx import nd
 from remx.errors import ParameterError
 
 COUNT = 20_000
@@ -90,3 +91,11 @@ DENSITIES = [
 @pytest.mark.parametrize("row", DENSITIES)
 def test_density(row):
     check(row)
+
+
+@pytest.mark.parametrize("draws", [3000, 70_000])
+def test_many_poisson_draws_follow_their_own_rates(draws):
+    rates = np.linspace(0, 10, 21)
+    sample = nd.random.poisson(nd.array(rates), draws).asnumpy()
+    assert (np.abs(sample.mean(1) - rates) <= 6 * np.sqrt(rates / draws)).all()
+    assert (np.abs(sample.var(1) - rates) <= 6 * np.sqrt((rates + 2 * rates**2) / draws)).all()

@@ -61,6 +61,7 @@ from remx.core.elementwise import (
     isfinite,
     isinf,
     isnan,
+    lcm,
     less,
     less_equal,
     log,

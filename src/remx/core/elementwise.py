@@ -207,6 +207,7 @@ bitwise_not = Elementwise("bitwise_not", np.invert, kind="bits")
 bitwise_and = Elementwise("bitwise_and", np.bitwise_and, kind="bits")
 bitwise_or = Elementwise("bitwise_or", np.bitwise_or, kind="bits")
 bitwise_xor = Elementwise("bitwise_xor", np.bitwise_xor, kind="bits")
+lcm = Elementwise("lcm", np.lcm, kind="bits")
 shift_right = Elementwise("shift_right", np.right_shift)
 
 

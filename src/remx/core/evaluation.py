@@ -16,6 +16,7 @@ from remx.core.sources import Constant, Input
 from remx.core.tensor import Buffer, Node, Tensor
 
 _MOST_KNOWN = 1 << 16
+_SHORT_ROW, _MANY_ROWS = 4, 512
 
 quiet = Context()
 """Overflow and invalid values are results, not warnings. ``quiet.copy().run`` costs a tenth of ``np.errstate``."""
@@ -97,10 +98,20 @@ class Evaluator:
             value = values[slot]
             if isinstance(value, np.generic):
                 value = np.array(value)
-            results.append(value.copy() if shared or not value.flags.c_contiguous else value)
+            results.append(_gathered(value) if not value.flags.c_contiguous else value.copy() if shared else value)
         for position in self._updated:
             buffers[position][...] = results.pop()
         return results
+
+
+def _gathered(view: Buffer) -> Buffer:
+    """A row-major copy. NumPy is slow to start a row, so very short ones are copied by column."""
+    if view.shape[-1] > _SHORT_ROW or view.size < _MANY_ROWS * view.shape[-1]:
+        return view.copy()
+    copy = np.empty(view.shape, view.dtype)
+    for column in range(view.shape[-1]):
+        copy[..., column] = view[..., column]
+    return copy
 
 
 def _claim_memory(tensor: Tensor, graph: Graph, owned: set[Tensor]) -> bool:

@@ -27,6 +27,9 @@ BY_SIZE, AT_RANDOM = 9, 10
 # The weights of red, green and blue in brightness (ITU-R BT.601).
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
+_TO_GREY = np.outer(LUMA, np.ones(3))
+_FROM_GREY = np.eye(3) - _TO_GREY
+
 _YIQ = np.array([LUMA, [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 
 # The principal components of ImageNet's colours (Krizhevsky et al., 2012), one in each column, and their spreads.
@@ -49,11 +52,16 @@ def _opencv_for(image: Pixels) -> ModuleType | None:
     return opencv() if suits else None
 
 
+@functools.cache
+def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
 def saturate(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
     """`values` as `dtype`; for an integer type, rounded and held to its range."""
     if dtype.kind in "iu" and values.dtype != dtype:
         values = np.asarray(np.rint(values))
-        values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max, out=values)
+        values.clip(*_limits(dtype), out=values)
     return values.astype(dtype, copy=False)
 
 
@@ -169,13 +177,18 @@ def place(image: Pixels, x: int, y: int, width: int, height: int, fill: float | 
 
 def per_channel(image: Pixels, values: ArrayLike) -> Pixels:
     """One value for each channel, repeated along a row: NumPy is slow to broadcast over an axis of three."""
-    return np.tile(np.asarray(values, np.result_type(image, np.float32)), (image.shape[-2], 1))
+    row = np.array(values, np.promote_types(image.dtype, np.float32), ndmin=2)
+    return row.repeat(image.shape[-2], 0)
 
 
 def mix_channels(image: Pixels, matrix: ArrayLike) -> Pixels:
     """Each pixel, as a row vector, times `matrix`."""
-    values = image.astype(np.result_type(image, np.float32), copy=False)
-    mixed: Pixels = values @ np.asarray(matrix, values.dtype)
+    values = image.astype(np.promote_types(image.dtype, np.float32), copy=False)
+    factors = np.asarray(matrix, values.dtype)
+    if factors.shape == (3, 3) and values.shape[2:] == (3,) and (cv2 := _opencv_for(values)):
+        mixed: Pixels = cv2.transform(values, factors.T)
+    else:
+        mixed = (values.reshape(-1, len(factors)) @ factors).reshape(*values.shape[:-1], *factors.shape[1:])
     return mixed
 
 
@@ -194,9 +207,7 @@ def scale_contrast(image: Pixels, factor: float) -> Pixels:
 
 def scale_saturation(image: Pixels, factor: float) -> Pixels:
     """The image with each pixel's distance from its own grey scaled by `factor`."""
-    return (
-        mix_channels(image, factor * np.eye(3) + (1 - factor) * LUMA[:, None]) if image.shape[-1] == 3 else image.copy()
-    )
+    return mix_channels(image, _TO_GREY + factor * _FROM_GREY) if image.shape[-1] == 3 else image.copy()
 
 
 def shift_hls(image: Pixels, turns: float, lightness: float = 0, saturation: float = 0) -> Pixels:

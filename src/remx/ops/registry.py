@@ -203,7 +203,7 @@ class Operator:
         arguments = [next(remaining) if each.name in names else None for each in self.inputs]
         mode: dict[str, Any] = {"is_train": is_train} if self.uses_mode else {}
         if self.survey:
-            surveyed = inputs[names.index(*self.concrete)]
+            surveyed = inputs[names.index(self.concrete[0])]
             mode["found"] = found or [*map(constant, self.findings(parameters, value_of(surveyed)))]
         try:
             result = self.function(*arguments, *remaining, **vars(parameters), **mode)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
+from itertools import product
 from math import log, prod
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from remx.ops.conventions import at_least_1d, check_same_shape, define
 from remx.ops.registry import operator
 
 _MOST_TABULATED_RATE = 10
+_MANY_DRAWS, _DRAWS_PER_TABLE = 1 << 15, 64
 _FEW_DRAWS = 8  # more are found sooner by a binary search
 
 
@@ -66,11 +68,25 @@ def _normal(generator: Any, spec: Spec, loc: Any, scale: Any) -> Any:
 
 
 def _poisson(generator: Any, spec: Spec, lam: Any) -> Any:
-    """Many draws at one small rate are found sooner in a table of the distribution function."""
-    if np.ndim(lam) or lam > _MOST_TABULATED_RATE:
+    """Many draws at each of some small rates are found sooner in tables of their distribution functions."""
+    size, rates = prod(spec.shape), np.size(lam)
+    too_few = np.ndim(lam) and size < max(_MANY_DRAWS, _DRAWS_PER_TABLE * rates)
+    if too_few or (most := np.max(lam)) > _MOST_TABULATED_RATE:
         return generator.poisson(lam, spec.shape)
-    masses = np.cumprod(np.append(np.exp(-lam), lam / np.arange(1, 30 + 4 * lam)))
-    return masses.cumsum().searchsorted(generator.random(spec.shape), "right")
+    column = np.reshape(lam, (rates, 1)).astype(np.float64)
+    tables = np.concatenate([np.exp(-column), column / np.arange(1, 30 + 4 * most)], 1).cumprod(1).cumsum(1)
+    if size < _MANY_DRAWS:
+        return tables[0].searchsorted(generator.random(spec.shape), "right")
+    counts = np.zeros((rates, size // rates), np.uint8)
+    height, width = max(_MANY_DRAWS // counts.shape[1], 1), _MANY_DRAWS
+    for top, left in product(range(0, rates, height), range(0, counts.shape[1], width)):
+        block = counts[top : top + height, left : left + width]
+        points = generator.random(block.shape)
+        for totals in tables[top : top + height].T:
+            if not (passed := points >= totals[:, None]).any():
+                break
+            block += passed.view(np.uint8)
+    return counts.reshape(spec.shape)
 
 
 def _overdispersed_poisson(generator: Any, spec: Spec, mu: Any, alpha: Any) -> Any:

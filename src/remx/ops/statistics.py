@@ -10,9 +10,11 @@ import numpy as np
 from remx import core
 from remx.core import Buffer, Spec, Tensor
 from remx.errors import ParameterError, ShapeError
-from remx.ops.conventions import check_same_shape, define
+from remx.ops.conventions import check_same_shape, define, flat
 from remx.ops.registry import operator
 from remx.ops.samplers import declare
+
+_FEW_BINS, _LONG = 48, range(1 << 16, 1 << 31)
 
 
 def _times_log(factor: Tensor, x: Tensor) -> Tensor:
@@ -65,6 +67,13 @@ for _name, _log_density in _LOG_DENSITIES.items():
     _define_density(_name, _log_density)
 
 
+def _count_between(x: Tensor, edges: Tensor) -> Tensor:
+    """For a few edges, comparing every element with each is quicker than finding its place among them."""
+    reached = core.reduce_sum(core.cast(x >= edges[:-1, None], core.int32), 1)
+    beyond = core.reduce_sum(core.cast(x > edges[-1:], core.int32), 0, keepdims=True)
+    return core.cast(reached - core.concat([reached[1:], beyond], 0), core.int64)
+
+
 @operator(
     "_histogram",
     optional={"bins": lambda p: p.bin_cnt is None},
@@ -80,14 +89,21 @@ def histogram(
     if bins is None and (not bin_cnt or bin_cnt < 0 or range is not None and (len(range) != 2 or range[0] > range[1])):
         raise ParameterError(f"a positive number of bins and an ascending range are needed, not {bin_cnt} and {range}")
 
-    def count(values: Buffer, edges: Any = bin_cnt) -> Any:
+    def edges_for(values: Buffer, edges: Any = bin_cnt) -> Buffer:
         try:
-            # Given the edges, NumPy counts by sorting, which is vectorised and twice as quick.
-            return np.histogram(values, np.histogram_bin_edges(values, edges, range))  # type: ignore[arg-type]
+            return np.histogram_bin_edges(values, edges, range)  # type: ignore[arg-type]
         except ValueError as error:
             raise ParameterError(f"histogram: {error}") from None
 
+    def count(values: Buffer, *edges: Buffer) -> Any:
+        # Given the edges, NumPy counts by sorting, which is vectorised and twice as quick.
+        return np.histogram(values, edges_for(values, *edges))
+
     length = bin_cnt or 0 if bins is None else bins.size - 1
     edge_type = (data.dtype if core.is_float(data.dtype) else core.float32) if bins is None else bins.dtype
+    if bins is None and data.dtype.char in "fd" and length <= _FEW_BINS and data.size in _LONG:
+        extremes = core.stack([core.reduce(kind, data) for kind in ("min", "max")])
+        edges = core.host_call("histogram", edges_for, [extremes], Spec((length + 1,), edge_type))
+        return [_count_between(flat(data), edges), edges]
     call = core.HostCall("histogram", count, (Spec((length,), core.int64), Spec((length + 1,), edge_type)))
     return list(call.apply(data) if bins is None else call.apply(data, bins))

@@ -135,8 +135,9 @@ def add_alike(values: Sequence[Buffer], subtract: bool) -> Buffer:
     if len(values) == 1:
         return joined(values)
     total, sums = values[0], pool.empty(values[0].shape, values[0].dtype)
+    combine: Any = np.subtract if subtract else np.add
     for term in values[1:]:
-        total = quiet.copy().run(np.subtract if subtract else np.add, total, term, sums)
+        total = quiet.copy().run(combine, total, term, sums)
     return sums
 
 

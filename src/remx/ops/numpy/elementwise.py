@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from remx import core
-from remx.core import Operand, Spec, Tensor
+from remx.core import Operand, Tensor
 from remx.errors import DTypeError
 from remx.ops.binary import SIMPLE_EXPONENTS, TESTS, Binary, holds
 from remx.ops.conventions import define
@@ -51,10 +51,6 @@ def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
     return quotient - core.cast((remainder < 0) & (b > 0) | (remainder > 0) & (b < 0), a.dtype)
 
 
-def _lcm(a: Tensor, b: Tensor) -> Tensor:
-    return core.host_call("lcm", np.lcm, [a, b], Spec(core.broadcast_shapes(a.shape, b.shape), a.dtype))
-
-
 _REAL = "sqrt cbrt exp expm1 log log2 log10 log1p degrees radians sin cos tan sinh cosh tanh".split()
 _REAL += "arcsin arccos arctan arcsinh arccosh arctanh".split()
 _EXACT = "sign negative reciprocal square floor ceil trunc fix".split()
@@ -86,7 +82,7 @@ BINARY: dict[str, tuple[Binary, str]] = {
     "arctan2": (_of_reals(core.arctan2), "atan2({}, {})"),
     "copysign": (_of_reals(core.copysign), "copysign({}, {})"),
     "ldexp": (_of_reals(lambda a, b: a * 2**b), "{} * 2 ** {}"),
-    "lcm": (_of_integers(_of_numbers(_lcm)), "lcm({}, {})"),
+    "lcm": (_of_integers(_of_numbers(core.lcm)), "lcm({}, {})"),
     "bitwise_and": (_of_integers(core.bitwise_and), "{} & {}"),
     "bitwise_or": (_of_integers(core.bitwise_or), "{} | {}"),
     "bitwise_xor": (_of_integers(core.bitwise_xor), "{} ^ {}"),

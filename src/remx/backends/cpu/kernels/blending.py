@@ -26,7 +26,7 @@ from remx.backends.cpu.language import (
     vector_loop,
 )
 from remx.backends.cpu.native import Native, Target, View, selects
-from remx.backends.cpu.steps import Kernel, Step
+from remx.backends.cpu.steps import Argument, Kernel, Step
 from remx.core import Spec, Tensor
 from remx.core.composite import Backward
 from remx.core.composites.sampling import Blend
@@ -147,9 +147,10 @@ class NativeBlend(Native):
         task_lines = lines if self.gives == "weights" else max(_TASK_ELEMENTS // (positions * width), 1)
         task_positions = positions if self.gives == "x" else max(_TASK_ELEMENTS // width, 1)
         kernels = BlendSourceGradientKernel(terms), BlendWeightGradientKernel(terms), BlendKernel(terms, width > 1)
-        words = *[view.address for view in (*views, index)], lines, task_lines, positions, task_positions, extent, width
+        words: list[Argument] = [view.address for view in (*views, index)]
+        words += lines, task_lines, positions, task_positions, extent, width
         tasks = -(-lines // task_lines) * -(-positions // task_positions)
-        return [Step(kernels[_OPERANDS.index(self.gives)], words, tasks)]
+        return [Step(kernels[_OPERANDS.index(self.gives)], tuple(words), tasks)]
 
 
 @selects(Blend)

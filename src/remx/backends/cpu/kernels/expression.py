@@ -57,6 +57,13 @@ def _mod(a: Value, b: Value) -> Value:
     return lanewise("copysign", rest, b) if a.type.kind == "f" else rest
 
 
+def _lcm(a: Value, b: Value) -> Value:
+    divisor, rest = language.Variable(a), language.Variable(b)
+    with language.while_loop(lambda: language.reduce_lanes("any", rest.value != 0)):
+        divisor.value, rest.value = select(rest.value == 0, divisor.value, rest.value), _fmod(divisor.value, rest.value)
+    return abs(_divide(a, divisor.value)) * abs(b)
+
+
 class _Form(NamedTuple):
     write: Callable[..., Value]
     kinds: str
@@ -98,6 +105,7 @@ _FORMS = {
     "hypot": _Form(vector_math.hypot, "h", 40),
     "fmod": _Form(_fmod, "hiu", 32),
     "mod": _Form(_mod, "hiu", 40),
+    "lcm": _Form(_lcm, "iu", 200),
     "maximum": _Form(language.maximum, "fiu", 2),
     "minimum": _Form(language.minimum, "fiu", 2),
     "at_least": _Form(lambda x, bound: select(x < bound, bound, x), "fiu"),

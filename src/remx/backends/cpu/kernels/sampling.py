@@ -32,7 +32,7 @@ from remx.backends.cpu.language import (
     when,
 )
 from remx.backends.cpu.native import Native, Target, View, selects
-from remx.backends.cpu.steps import Kernel, Step
+from remx.backends.cpu.steps import Argument, Kernel, Step
 from remx.core import Spec, Tensor
 from remx.core.composites.sampling import BinWeights, RotatedBins, most_samples
 from remx.core.tensor import Node
@@ -98,8 +98,9 @@ class NativeBinWeights(Native):
     def steps(self, inputs: Sequence[View], outputs: Sequence[View]) -> list[Step]:
         (regions, bins, extent), samples = outputs[1].shape, self.plain.samples
         most = samples if samples > 0 else most_samples(extent)
-        words = *[view.address for view in (*inputs, *outputs)], regions, bins, extent, float(samples), float(most)
-        return [Step(BinWeightsKernel(), words, -(-regions // _TASK_REGIONS))]
+        addresses = [view.address for view in (*inputs, *outputs)]
+        words: list[Argument] = [*addresses, regions, bins, extent, float(samples), float(most)]
+        return [Step(BinWeightsKernel(), tuple(words), -(-regions // _TASK_REGIONS))]
 
 
 @selects(BinWeights)
@@ -114,19 +115,19 @@ class _Side(NamedTuple):
 
     length: Value
     bins: Value
-    count: Value
+    samples: Value
     """In one bin."""
     middle: Value
     """Where the centre of the image lies along this side, counted from the centre of the region."""
 
     def offset(self, sample: Value) -> Value:
-        return self.length * ((sample + 0.5) / (self.bins * self.count) - 0.5)
+        return self.length * ((sample + 0.5) / (self.bins * self.samples) - 0.5)
 
     def near_image(self, bin_: Value, radius: Value, most: Value) -> tuple[Value, Value]:
         """The first of a bin's samples within `radius` of the image's centre, and how many are."""
-        start, density = bin_.cast(float32) * self.count, self.bins * self.count / self.length
+        start, density = bin_.cast(float32) * self.samples, self.bins * self.samples / self.length
         low, high = ((self.middle + self.length / 2 + reach) * density for reach in (-radius, radius))
-        first, stop = maximum(start, lanewise("floor", low)), minimum(start + self.count, lanewise("ceil", high))
+        first, stop = maximum(start, lanewise("floor", low)), minimum(start + self.samples, lanewise("ceil", high))
         return first, minimum(maximum(stop - first, 0), most)
 
 
@@ -180,7 +181,7 @@ class RotatedBinsKernel(Kernel):
                     v = down.offset(top + (first // wide.cast(int64)).cast(float32) + i)
                     u = across.offset(left + (sample - i * wide))
                     at = centre_y + v * cos - u * sin, centre_x + u * cos + v * sin
-                    self._add(average, image, images, *at, minimum(total - first, lanes), down.count * across.count)
+                    self._add(average, image, images, *at, minimum(total - first, lanes), down.samples * across.samples)
 
     def _add(
         self, average: Floats, image: Floats, images: _Images, y: Value, x: Value, count: Value, divisor: Value
@@ -219,8 +220,8 @@ class NativeRotatedBins(Native):
         (x, sources, regions), (y,), samples = inputs, outputs, self.plain.samples
         radius = hypot(x.shape[1] / 2 + 2, x.shape[2] / 2 + 2)
         most = samples if samples > 0 else most_samples(round(2 * radius))
-        words = x.address, *x.shape[1:], radius, sources.address, regions.address, y.address, *y.shape[1:3]
-        return [Step(RotatedBinsKernel(), (*words, float(samples), float(most)), y.shape[0])]
+        words: list[Argument] = [x.address, *x.shape[1:], radius, sources.address, regions.address, y.address]
+        return [Step(RotatedBinsKernel(), (*words, *y.shape[1:3], float(samples), float(most)), y.shape[0])]
 
 
 @selects(RotatedBins)
