@@ -1,5 +1,8 @@
 """The errors that remx raises. Each is an `MXNetError` and also the built-in exception that fits it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from remx.printing import printable
 
 
@@ -49,3 +52,13 @@ class OutOfMemoryError(MXNetError, MemoryError):
 
 class UsageError(MXNetError, AssertionError, ValueError):
     """A call does not fit the state of its object. MXNet asserts in these places, and programs catch that."""
+
+
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """Put `prefix` and a colon before the message of an `MXNetError` raised in the block."""
+    try:
+        yield
+    except MXNetError as error:
+        error.args = (f"{prefix}: {error}",)
+        raise

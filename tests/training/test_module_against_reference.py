@@ -58,7 +58,11 @@ for number, name in enumerate(names):
 
 
 def test_the_reference_resumes_from_the_saved_state_of_each_optimizer(reference, tmp_path):
-    cases = [case for case in scenarios.OPTIMIZERS if case[0] not in ("lars", "lbsgd")]
+    cases = [
+        *scenarios.OPTIMIZERS,
+        ("lars", {"momentum": 0.9, "eta": 0.5}),
+        ("lbsgd", {"momentum": 0.9, "batch_scale": 3, "warmup_epochs": 0, "lr_scheduler": None}),
+    ]
     for number, (name, options) in enumerate(cases):
         settings = {"lr_scheduler": mx.lr_scheduler.FactorScheduler(2, 0.5), **scenarios.COMMON, **options}
         update = mx.optimizer.get_updater(mx.optimizer.create(name, learning_rate=0.1, **settings))

@@ -141,3 +141,16 @@ def test_initializers_scale_weights_and_set_the_rest_by_name(initializer, deviat
         initializer(mx.init.InitDesc(name), array)
     weight, bias, gamma = (array.asnumpy() for array in arrays.values())
     assert weight.std() == pytest.approx(deviation, rel=0.05) and not bias.any() and (gamma == 1).all()
+
+
+@pytest.mark.parametrize("early_file", [False, True])
+@pytest.mark.parametrize(("name", "options"), [("lars", {}), ("lbsgd", {"batch_scale": 3})])
+def test_earlier_rates_and_partial_sums_are_resumed(name, options, early_file, monkeypatch):
+    def new():
+        return updater(name, momentum=0.9, lr_scheduler=schedules.FactorScheduler(1, 0.5), **options)
+
+    halfway = run(first := new(), GRADIENTS[:2])
+    if early_file:
+        monkeypatch.setattr(first.optimizer.__class__, "_to_saved", mx.optimizer.Optimizer._to_saved)
+    (second := new()).set_states(first.get_states(dump_optimizer=True))
+    assert_allclose(run(second, GRADIENTS[2:], halfway), run(new()), rtol=1e-6)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from remx.caffe2.definitions import DEFINITIONS, Definition, read_arguments, signature_of
-from remx.errors import GraphError, MXNetError, OutOfMemoryError, UnsupportedError
+from remx.errors import GraphError, MXNetError, OutOfMemoryError, UnsupportedError, prefixed
 from remx.formats.caffe2 import NetDef, OperatorDef
 
 
@@ -43,9 +43,9 @@ def create_operator(type: str, inputs: Iterable[str] = (), outputs: Iterable[str
 def blaming(label: str) -> Iterator[None]:
     """Put `label` in front of the message of an error inside the block."""
     try:
-        yield
-    except MXNetError as error:
-        error.args = (f"{label}: {error}",)
+        with prefixed(label):
+            yield
+    except MXNetError:
         raise
     except MemoryError as error:
         raise OutOfMemoryError(f"{label}: {error}") from error

@@ -8,7 +8,7 @@ from typing import Any
 from remx.context import Context, current_context
 from remx.core import as_dtype
 from remx.core.collector import collector_paused
-from remx.errors import GraphError, MXNetError
+from remx.errors import GraphError, MXNetError, prefixed
 from remx.library import records
 from remx.library.graph import Graph, Options
 from remx.library.registry import Pass, stages_of
@@ -61,9 +61,9 @@ def optimize(
 @contextmanager
 def _naming(backend: str) -> Iterator[None]:
     try:
-        yield
-    except MXNetError as error:
-        error.args = (f"the pass {backend!r} failed: {error}",)
+        with prefixed(f"the pass {backend!r} failed"):
+            yield
+    except MXNetError:
         raise
     except Exception as error:
         raise MXNetError(f"the pass {backend!r} raised {type(error).__name__}: {error}") from error

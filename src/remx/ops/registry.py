@@ -13,7 +13,7 @@ from types import NoneType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, TypeVar, get_args, get_type_hints
 
 from remx.core import Buffer, DType, Shape, Tensor, constant, known_value
-from remx.errors import DTypeError, MXNetError, ParameterError, ShapeError
+from remx.errors import DTypeError, ParameterError, ShapeError, prefixed
 from remx.lazy import cached_property
 from remx.ops.parameters import describe, parser_for
 
@@ -186,11 +186,8 @@ class Operator:
     def findings(self, parameters: Parameters, values: Buffer) -> Sequence[Buffer]:
         """Return what the `survey` finds."""
         assert self.survey
-        try:
+        with prefixed(self.name):
             return self.survey(parameters, values)
-        except MXNetError as error:
-            error.args = (f"{self.name}: {error}",)
-            raise
 
     def apply(
         self, inputs: Sequence[Tensor], parameters: Parameters, is_train: bool = False, found: Sequence[Tensor] = ()
@@ -205,11 +202,8 @@ class Operator:
         if self.survey:
             surveyed = inputs[names.index(self.concrete[0])]
             mode["found"] = found or [*map(constant, self.findings(parameters, value_of(surveyed)))]
-        try:
+        with prefixed(self.name):
             result = self.function(*arguments, *remaining, **vars(parameters), **mode)
-        except MXNetError as error:
-            error.args = (f"{self.name}: {error}",)
-            raise
         outputs, updates = result if isinstance(result, Result) else (result, {})
         return [outputs] if isinstance(outputs, Tensor) else list(outputs), updates
 

@@ -99,6 +99,14 @@ class LARS(SGD):
         names = [self.idx2name.get(index, str(index)) for index in indices]
         return super()._each(indices) | {"adapt": [not name.endswith(("bias", "gamma", "beta")) for name in names]}
 
+    def _to_saved(self) -> dict[str, Any]:
+        return vars(self) | {"last_lr": self._rates[1], "cur_lr": self._rates[2], "skip": 0}
+
+    def _from_saved(self) -> None:
+        own = vars(self)
+        if "cur_lr" in own:
+            self._rates = (self.num_update, own.pop("last_lr", None), own.pop("cur_lr"))
+
 
 @register
 class LBSGD(_Momentum):
@@ -157,6 +165,25 @@ class LBSGD(_Momentum):
         power = {"linear": 1, "power2": 2, "sqrt": 0.5}.get(self.warmup_strategy)
         share = 1 if updates >= warmup else (updates / warmup) ** power if power else 0
         return 1 + (self.batch_scale - 1) * share
+
+    def _to_saved(self) -> dict[str, Any]:
+        sums = {
+            (index, device) if device else index: {
+                "cum_grad": self._sums.get((index, device), 0) * self.batch_scale,
+                "num_cums": self.init_updates + count - self.begin_num_update,
+            }
+            for device, counts in self._all_index_update_counts.items()
+            for index, count in counts.items()
+        }
+        return vars(self) | {"_sums": {}, "cumgrads": sums, "lbmult": 1, "adaptive": False, "admult": 1}
+
+    def _from_saved(self) -> None:
+        if (sums := vars(self).pop("cumgrads", None)) is not None:
+            self._sums = {
+                key if isinstance(key, tuple) else (key, 0): each["cum_grad"] / self.batch_scale
+                for key, each in sums.items()
+                if isinstance(each["cum_grad"], NDArray)
+            }
 
 
 @register

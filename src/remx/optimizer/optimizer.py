@@ -162,6 +162,13 @@ class Optimizer:
             for i in indices
         ]
 
+    def _to_saved(self) -> dict[str, Any]:
+        """The attributes as a file of states has them, which is as MXNet needs them to go on."""
+        return vars(self)
+
+    def _from_saved(self) -> None:
+        """Undo `_to_saved`, once a file has given its attributes. Early files have them as they are here."""
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "param_dict": {}}  # the parameters belong to the model
 

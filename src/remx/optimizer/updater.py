@@ -106,7 +106,7 @@ def _describe(value: Any) -> Any:
         return _stored(value)
     if isinstance(value, Optimizer | LRScheduler):
         attributes = {}
-        for name, attribute in vars(value).items():
+        for name, attribute in (value._to_saved() if isinstance(value, Optimizer) else vars(value)).items():
             # What cannot be saved, such as a function or the model's parameters, is code and not state.
             with suppress(DTypeError):
                 attributes[name] = map_leaves(attribute, _describe)
@@ -129,4 +129,6 @@ def _revive(value: Any, present: Any = None) -> Any:
     own = vars(present)
     for name, saved in value.attributes.items():
         own[name] = _revive(saved, own.get(name)) if isinstance(saved, Instance) else map_leaves(saved, _revive)
+    if isinstance(present, Optimizer):
+        present._from_saved()
     return present

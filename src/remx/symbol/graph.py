@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from remx.core import DType
 from remx.core.dtypes import from_code
-from remx.errors import GraphError, MXNetError
+from remx.errors import GraphError, prefixed
 from remx.formats.symbol_json import VARIABLE
 from remx.lazy import cached_property
 from remx.ops.parameters import parser_for
@@ -108,14 +108,9 @@ class Node:
         return Node(self.name, dict(self.attrs), self.call, inputs, self.np_shape)
 
 
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> AbstractContextManager[None]:
     """Put the name of a node before the message of an error raised in the block."""
-    try:
-        yield
-    except MXNetError as error:
-        error.args = (f"in {name!r}: {error}",)
-        raise
+    return prefixed(f"in {name!r}")
 
 
 def topological_order(heads: Iterable[Entry], enter: Callable[[Node], bool] | None = None) -> list[Node]:
