@@ -14,7 +14,7 @@ from remx.backends.cpu.kernels.attention.forward import AttentionKernel
 from remx.backends.cpu.kernels.suppression import SuppressionKernel
 from remx.backends.cpu.language import module_for
 from remx.compiler import Options, Program
-from remx.compiler.attention import join_attention_gradients
+from remx.compiler.saving import save_less
 from remx.core.alignment import PathSums
 from remx.core.composite import expand
 from remx.core.composites.sampling import BinWeights, Blend, RotatedBins
@@ -22,6 +22,7 @@ from remx.core.reductions import ArgSort
 from remx.core.regions import RegionPool
 from remx.core.selection import FirstInOrder
 from remx.errors import BoundsError
+from remx.ops.activations import gelu
 from remx.ops.attention import self_attention_scores, self_attention_values
 from remx.ops.regions import position_sensitive_pooling
 from remx.ops.suppression import survivors
@@ -169,9 +170,9 @@ def trained(function, wanted=3):
     def both(*inputs):
         graph = traced(function, inputs)
         if inputs[0].dtype == np.float32:
-            graph = join_attention_gradients(graph, graph.inputs[:wanted], Options())
+            graph = save_less(graph, graph.inputs[:wanted], Options())
         (y,) = graph.inline(inputs)
-        return [y, *core.gradients([y], [core.sin(y * 3)], inputs[:wanted])]
+        return [y, *core.gradients([y], [y * 3 + 0.5], inputs[:wanted])]
 
     return both
 
@@ -201,8 +202,28 @@ def test_training_keeps_the_scores_only_if_it_must(before, wanted, joined):
     assert any(y.shape == (2, 20, 30) for y in derivative.forward.graph.outputs) != joined
     known = [*arrays, *core.Evaluator(derivative.forward.graph)(*arrays)]
     backward = core.Evaluator(derivative.backward((True,))[0].graph)
-    gradients = backward(*[known[i] for i in derivative.saved], np.sin(known[4] * 3))
+    gradients = backward(*[known[i] for i in derivative.saved], known[4] * 3 + 0.5)
     assert_close(gradients, exact(trained(function, wanted), arrays)[1:])
+
+
+@pytest.mark.parametrize(
+    ("activation", "saved"),
+    [
+        (gelu, 1),
+        (lambda x: x * core.sigmoid(x), 1),
+        (lambda x: x * core.tanh(core.log1p(core.exp(x))) + x, 1),
+        (lambda x: core.tanh(x * 2) * 3, 1),
+        (lambda x: core.stop_gradient(core.sin(x)) * core.exp(x * x), 3),
+    ],
+)
+def test_an_activation_saves_only_its_slope(activation, saved):
+    def function(x, y):
+        return activation(x + y)
+
+    arrays = normal((9, 21), 21)
+    derivative = Program(traced(function, arrays), Options(always_compile=True)).derivative((True, True))
+    assert len(derivative.saved) == saved
+    check(trained(function, 2), arrays)
 
 
 def test_attention_keeps_infinities_and_nans():
@@ -500,6 +521,7 @@ POOL = core.Pool("max", core.Window((3, 2), (2, 1), (1, 1), ((1, 2), (0, 1))))
 ON_NEON = {
     "recurrence": lambda: (with_gradients(core.Recurrence("lstm").apply), recurrent_inputs("lstm", 3, 7, 19)),
     "attention": lambda: (masked, normal(*ATTENTION["masked"][1])),
+    "attention's gradient": lambda: (trained(attend), normal((2, 70, 5), (2, 21, 5), (2, 21, 9))),
     "pooling": lambda: (pooled_with_gradient(POOL), normal((2, 6, 5, 23))),
     "regions": lambda: (pooled_with_gradient(RegionPool("sum")), region_inputs("sum", 23)),
     "bin weights": lambda: (BinWeights(3, -1, 9).apply, [np.abs(x) * 5 for x in normal(7, 7)]),

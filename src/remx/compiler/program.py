@@ -121,9 +121,9 @@ class Derivative:
         self._options = program.options
         self._wanted = [tensor for tensor, flag in zip(graph.inputs, wanted, strict=False) if flag]
         if program.compiles and not differentiable:
-            from remx.compiler.attention import join_attention_gradients  # small programs never load the backend
+            from remx.compiler.saving import save_less  # small programs never load the backend
 
-            graph = join_attention_gradients(graph, self._wanted, self._options)
+            graph = save_less(graph, self._wanted, self._options)
         self._graph = graph
         self._backwards: dict[tuple[bool, ...], tuple[Program, list[bool]]] = {}
         self._all_heads = self._differentiate((True,) * len(graph.outputs))
