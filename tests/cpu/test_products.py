@@ -12,6 +12,7 @@ from kernel_harness import guarded, host_instruction_sets
 from remx import core
 from remx.backends.cpu import driver, isa, jit
 from remx.backends.cpu.kernels.product import bands, convolution, costs, matmul, methods, transforms
+from remx.backends.cpu.kernels.product.geometry import Slide
 from remx.backends.cpu.kernels.product.restating import as_planar
 from remx.backends.cpu.kernels.product.tile import AMX_HALVES, AMX_SIDE, Tile
 from remx.backends.cpu.language import module_for
@@ -402,3 +403,18 @@ def test_pixels_that_nothing_reads_are_skipped(shared):
     heights = [node.outputs[0].shape[1] for node in graph.nodes if isinstance(node.primitive, Convolution)]
     assert sorted(heights) == ([5, 5, 9, 9] if shared else [5, 5, 5, 5])
     assert_close(core.Evaluator(graph)(*arrays)[0], exact(network, arrays))
+
+
+@pytest.mark.parametrize("threads, cold", [(1, False), (2, True), (8, True)])
+def test_skipping_hopeless_winograd_candidates_changes_no_plan(threads, cold, monkeypatch):
+    machine = costs.Machine(isa.AVX512, threads, ("plain", "paired"), True, cold)
+
+    def plans():
+        for batch, side, channels in (1, 7, 512), (1, 56, 64), (16, 14, 256):
+            sweep = (Slide(range(side), 3, 1, 1, 1),) * 2
+            direct = costs.Problem(1, batch * side * side, 9 * channels, channels, True, costs.GATHERING)
+            yield costs.plan_winograd.__wrapped__(machine, batch, sweep, direct)
+
+    quick = list(plans())
+    monkeypatch.setattr(costs, "_least_cycles", lambda *_: 0)
+    assert quick == list(plans())

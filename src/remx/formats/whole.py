@@ -19,6 +19,7 @@ class WholeFile:
     """A private copy of a file, in the making. It is never mapped, as its arrays must outlast changes to the file."""
 
     def __init__(self, path: FilePath, size: int) -> None:
+        # Huge pages would not repay their cost: a virtual machine may have to fetch each from its host.
         self.name, self._slab = name_of(path), Slab(size, huge=False)
         self._outcome: int | Exception = 0
         with file_errors("read", path):

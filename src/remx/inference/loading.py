@@ -34,7 +34,6 @@ _NET_SUFFIXES = (".pb", ".pbtxt", ".prototxt")
 _WEIGHTS_FILE = re.compile(r"(.*?)(?:-(\d{4,}))?\.params")
 
 
-@collector_paused()
 def load(
     path: FilePath | Symbol,
     params: Source | Mapping[str, Any] | None = None,
@@ -69,6 +68,7 @@ def load(
     return _load_symbol(graph_file, params, outputs, options)
 
 
+@collector_paused()
 def _load_symbol(
     given: Path | Symbol, params: Source | Mapping[str, Any] | None, outputs: Sequence[str] | None, options: Options
 ) -> Model:

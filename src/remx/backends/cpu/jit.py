@@ -19,8 +19,8 @@ _LIBRARIES_PER_LINKER = 64
 _lock = llvm.ffi.lib._lock
 system.at_fork(before=_lock.__enter__, in_parent=_lock.__exit__, in_child=_lock.__exit__)
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
 llvm.initialize_native_asmparser()
 
 
@@ -77,5 +77,7 @@ _linkers = _Linkers()
 
 @cache
 def _machine(isa: InstructionSet) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()  # Only here, as it brings in 10 MB that a warm cache has no use for.
+    llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(isa.triple)
     return target.create_target_machine(isa.cpu, isa.features, opt=2, reloc="pic", codemodel="small")

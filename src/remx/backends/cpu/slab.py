@@ -1,7 +1,4 @@
-"""Arrays that are made together, side by side on huge pages.
-
-Most weights are smaller than a huge page, and small pages take ten times as long to come by, byte for byte.
-"""
+"""Arrays that are made together and lie side by side, to be read in one piece or to share huge pages."""
 
 from math import prod
 from weakref import finalize
