@@ -226,6 +226,11 @@ def test_an_activation_saves_only_its_slope(activation, saved):
     check(trained(function, 2), arrays)
 
 
+def test_a_slope_is_made_in_the_loop_of_its_activation():
+    program = Program(traced(lambda x, w: gelu(x) @ w, normal((90, 70), (70, 5))), Options(always_compile=True))
+    assert Steps(program.derivative((True, True)).forward.graph).names.count("LoopKernel") == 1
+
+
 def test_attention_keeps_infinities_and_nans():
     *arrays, bias = normal((9, 4), (21, 4), (21, 5), (9, 21))
     bias[0], bias[1, 3], bias[2, 20], bias[3, :20], bias[4] = -np.inf, np.nan, np.inf, -np.inf, -1e30

@@ -91,7 +91,9 @@ class Grouping:
         for node in reversed(self.nodes):
             self._place(node)
         for node in self.nodes:
-            if isinstance(node.primitive, Reduce) and node in self.domains and not self.domains[node][1]:
+            if node not in self.domains or self.domains[node][1]:
+                continue
+            if isinstance(node.primitive, Reduce) or self._is_side_result(node):
                 self._share_a_pass(*self.owners(node))
 
     def owners(self, node: Node | None) -> list[Group]:
@@ -142,8 +144,16 @@ class Grouping:
             own.height, earliest = height + 1, []
         self._owners[node] = [self._merge([*earliest, own])]
 
+    def _is_side_result(self, node: Node) -> bool:
+        """Whether `node` is only returned, and left to the end would keep the values of an earlier loop waiting."""
+        if any(reader is not None for reader, _ in self.readers[node.outputs[0]]):
+            return False
+        (group,) = self.owners(node)
+        makers = [other for _, _, x in self._uses(group) if x.size == group.size for other in self.owners(x.node)]
+        return any(other.height > group.height for other in makers)
+
     def _share_a_pass(self, group: Group) -> None:
-        """Move a reduction up into an earlier group that already has its input at hand, such as another sum of it."""
+        """Move a group up into an earlier one that already has its input at hand, such as another sum of it."""
         uses = self._uses(group)
         large = [x for _, _, x in uses if x.size == group.size]
         near = [node for x in large for node in (x.node, *(reader for reader, _ in self.readers[x][:_MOST_MOVED]))]
