@@ -9,6 +9,7 @@ is all that keeps a late worker away from the memory of a call that has returned
 """
 
 import ctypes
+import mmap
 import time
 from collections.abc import Callable
 from enum import IntEnum
@@ -119,8 +120,8 @@ def return_workspace(block: Value) -> None:
 
 
 def workspace_in(block: Value) -> Pointer:
-    """The aligned part of a block, after the word that records its size."""
-    return words_at((block + system.CACHE_LINE) & -system.CACHE_LINE)
+    """The aligned part of a block. The block's first two words record that part's size and address."""
+    return words_at(words_at(block)[1])
 
 
 class Team:
@@ -292,6 +293,14 @@ def _grown(block: Value, size: Value) -> Value:
     result = Variable(block)
     with when(~_holds(block, size)):
         external("PyMem_RawFree", None, block)
-        result.value = external("PyMem_RawMalloc", int64, size + system.CACHE_LINE)
-        words_at(result.value).store(size, result.value != 0)
+        # Small pages fall on a cache's sets at random, so parts of a large workspace would evict each other.
+        unit = select(size < system.HUGE_PAGE // 8, system.CACHE_LINE, system.HUGE_PAGE)
+        room = (size + unit - 1) & -unit
+        result.value = external("PyMem_RawMalloc", int64, 16 + unit + room)
+        with when(result.value != 0):
+            start = (result.value + 16 + unit - 1) & -unit
+            words_at(result.value)[0], words_at(result.value)[1] = room, start
+            if hasattr(mmap, "MADV_HUGEPAGE"):
+                with when(unit == system.HUGE_PAGE):
+                    external("madvise", int32, start, room, constant(mmap.MADV_HUGEPAGE, int32))
     return result.value
