@@ -47,8 +47,10 @@ def is_worth_joining(graph: Graph) -> bool:
 
 def _cost(node: Node) -> int:
     primitive, y = node.primitive, node.outputs[0]
-    if isinstance(primitive, Reshape | HostCall) or not node.inputs:
+    if isinstance(primitive, HostCall) or not node.inputs:
         return 0
+    if isinstance(primitive, Reshape):
+        return _CALL // 2
     elements = y.size if primitive.aliases else max([y.size, *[x.size for x in node.inputs]])
     whole = primitive.forward if isinstance(primitive, Backward) else primitive
     if isinstance(primitive, Elementwise | Concat) and y.ndim > 1 and y.size:
@@ -61,7 +63,7 @@ def _cost(node: Node) -> int:
     elif isinstance(primitive, RegionPool | RegionPoolGradient):
         backward = isinstance(primitive, RegionPoolGradient)
         regions, rows, columns, channels = (node.inputs[0] if backward else y).shape
-        calls = 8 if primitive.kind == "sum" else 8 * rows * columns if backward else 3 * (rows + columns)
+        calls = 16 if primitive.kind == "sum" else 8 * rows * columns if backward else 3 * (rows + columns)
         elements += regions * (4 * rows * columns * channels + calls * _CALL)
     elif isinstance(whole, BinAverage):
         elements = 16 * elements + 96 * _CALL

@@ -19,6 +19,8 @@ from remx.core.sources import iota, zeros_like
 from remx.core.tensor import Buffer, Primitive, Spec, Tensor
 from remx.errors import BoundsError, DTypeError, ShapeError
 
+_MOST_LISTED = 1 << 18
+
 
 def _gathered_shape(x: Tensor, axis: int, indices: Sequence[Tensor]) -> Shape:
     if axis + len(indices) > x.ndim:
@@ -65,6 +67,9 @@ class Scatter(Primitive):
         try:
             if self.mode == "set":
                 result[key] = values
+            elif result.ndim > 1 and result.size <= min(4 * values.size, _MOST_LISTED):  # only the flat form is fast
+                places = np.arange(result.size).reshape(result.shape)[key]
+                np.add.at(result.reshape(-1), places.ravel(), values.ravel())
             else:
                 np.add.at(result, key, values)
         except IndexError as error:

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from remx import core
 from remx.errors import ParameterError, ShapeError
+from remx.ndarray.alignment import LARGE
 from remx.ndarray.base import Array
+from remx.ndarray.dispatch import apply
 from remx.ndarray.tape import Leaf, mode, propagate
 
 _REQUESTS = ("write", "add", "null")
@@ -47,9 +50,13 @@ def starting_gradients(heads: Sequence[Any], given: Sequence[Any]) -> list[Array
     """Return a new array for the gradient of each head: a copy of the one given, or ones."""
     if len(heads) != len(given):
         raise ParameterError(f"there are {len(heads)} heads but {len(given)} head gradients")
-    gradients = []
+    gradients: list[Array] = []
     for head, gradient in zip(heads, given, strict=True):
-        if gradient is None:
+        if gradient is None and head._buffer.nbytes >= LARGE:  # a kernel fills them on every core
+            gradients += apply(
+                core.full, [], head.shape, 1, head._buffer.dtype, kind=head._dense_class(), context=head._context
+            )
+        elif gradient is None:
             ones = np.empty_like(head._buffer, order="C")
             ones.fill(1)
             gradients.append(head._dense_class()(ones, head._context))

@@ -113,7 +113,7 @@ def _detect(p: Parameters, candidates: Buffer) -> Buffer:
             best = rows[: p.nms_topk if p.nms_topk > 0 else None]
             reaching = np.nextafter(rows.dtype.type(p.nms_threshold), 0)  # an overlap equal to the threshold counts
             kept = survivors(best[:, 2:], reaching, None if p.force_suppress else best[:, 0])
-            rows[np.isin(np.arange(len(rows)), kept, invert=True), 0] = -1
+            rows[:, 0], rows[kept, 0] = -1, rows[kept, 0]
         result[: len(rows)] = rows
     return results
 

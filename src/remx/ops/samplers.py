@@ -1,6 +1,7 @@
 """Random samples. Each distribution gives three operators: for numbers, for a tensor's shape, and for tensors."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from inspect import Parameter, Signature
 from itertools import product
 from math import log, prod
@@ -16,7 +17,7 @@ from remx.ops.registry import operator
 
 _MOST_TABULATED_RATE = 10
 _MANY_DRAWS, _DRAWS_PER_TABLE = 1 << 15, 64
-_FEW_DRAWS = 8  # more are found sooner by a binary search
+_FEW_DRAWS, _FEW_COMPARISONS = 8, 1 << 14  # more are found sooner by a binary search
 
 
 class Distribution(NamedTuple):
@@ -56,27 +57,39 @@ def _working_type(spec: Spec) -> DType:
 
 
 def _uniform(generator: Any, spec: Spec, low: Any, high: Any) -> Any:
-    values = np.asarray(low + (high - low) * generator.random(spec.shape, _working_type(spec))).astype(spec.dtype)
+    values = np.asarray(low + (high - low) * generator.random(spec.shape, _working_type(spec)), spec.dtype)
     # Rounding to the result's type must not reach the open end of the range.
     low, high = np.asarray(low, spec.dtype), np.asarray(high, spec.dtype)
     reached = values == high
-    return np.where(reached, np.nextafter(high, low), values) if reached.any() else values
+    return np.where(reached, np.nextafter(high, low), values) if np.count_nonzero(reached) else values
 
 
 def _normal(generator: Any, spec: Spec, loc: Any, scale: Any) -> Any:
     return loc + scale * generator.standard_normal(spec.shape, _working_type(spec))
 
 
+def _poisson_tables(rates: Any) -> Buffer:
+    """For each rate, a row with the chances of at most 0, 1, 2, ... events."""
+    column = np.reshape(rates, (-1, 1)).astype(np.float64)
+    return np.concatenate([np.exp(-column), column / np.arange(1, 30 + 4 * column.max())], 1).cumprod(1).cumsum(1)
+
+
+@lru_cache(64)
+def _poisson_table(rate: float) -> Buffer:
+    return _poisson_tables(rate).ravel()
+
+
 def _poisson(generator: Any, spec: Spec, lam: Any) -> Any:
     """Many draws at each of some small rates are found sooner in tables of their distribution functions."""
-    size, rates = prod(spec.shape), np.size(lam)
-    too_few = np.ndim(lam) and size < max(_MANY_DRAWS, _DRAWS_PER_TABLE * rates)
-    if too_few or (most := np.max(lam)) > _MOST_TABULATED_RATE:
+    size = prod(spec.shape)
+    if not isinstance(lam, np.ndarray) or not lam.ndim:
+        if lam > _MOST_TABULATED_RATE:
+            return generator.poisson(lam, spec.shape)
+        if size < _MANY_DRAWS:
+            return _poisson_table(float(lam)).searchsorted(generator.random(spec.shape), "right")
+    elif size < max(_MANY_DRAWS, _DRAWS_PER_TABLE * lam.size) or lam.max() > _MOST_TABULATED_RATE:
         return generator.poisson(lam, spec.shape)
-    column = np.reshape(lam, (rates, 1)).astype(np.float64)
-    tables = np.concatenate([np.exp(-column), column / np.arange(1, 30 + 4 * most)], 1).cumprod(1).cumsum(1)
-    if size < _MANY_DRAWS:
-        return tables[0].searchsorted(generator.random(spec.shape), "right")
+    rates = len(tables := _poisson_tables(lam))
     counts = np.zeros((rates, size // rates), np.uint8)
     height, width = max(_MANY_DRAWS // counts.shape[1], 1), _MANY_DRAWS
     for top, left in product(range(0, rates, height), range(0, counts.shape[1], width)):
@@ -205,7 +218,7 @@ def categories(weights: Tensor, count: int) -> Tensor:
     totals = core.cumsum(core.cast(core.stop_gradient(weights), core.float64), -1)
     points = core.sample("categories", lambda generator: generator.random(spec.shape), [], spec) * totals[..., -1:]
     # What is drawn is the number of totals that a point has passed.
-    if count <= _FEW_DRAWS:
+    if count <= _FEW_DRAWS or weights.size * count <= _FEW_COMPARISONS:
         return core.reduce_sum(core.cast(totals[..., None, :last] <= points[..., None], core.int64), -1)
     passed = core.full(spec.shape, 0, core.int64)
     for bit in reversed(range(last.bit_length())):

@@ -15,7 +15,8 @@ def overlaps(first: Buffer, second: Buffer) -> Buffer:
     shared = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
     np.maximum(shared, 0, out=shared)
     intersection = shared[0] * shared[1]
-    union = (a[2:] - a[:2]).clip(0).prod(0) + (b[2:] - b[:2]).clip(0).prod(0) - intersection
+    first_sides, second_sides = np.maximum(a[2:] - a[:2], 0), np.maximum(b[2:] - b[:2], 0)
+    union = first_sides[0] * first_sides[1] + second_sides[0] * second_sides[1] - intersection
     ratios: Buffer = intersection / np.maximum(union, np.finfo(union.dtype).tiny)
     return ratios
 
@@ -42,11 +43,11 @@ def survivors(boxes: Buffer, threshold: float, classes: Buffer | None = None, li
         block = np.arange(start, min(start + _BLOCK, len(boxes)))
         for earlier in range(0, len(kept), 2 * _BLOCK):
             block = block[~(overlaps(boxes[block], boxes[kept[earlier : earlier + 2 * _BLOCK]]) > threshold).any(1)]
-        clashes = np.triu(overlaps(boxes[block], boxes[block]) > threshold, 1)
+        clashes = (overlaps(own := boxes[block], own) > threshold) & (block[:, None] < block)
         if classes is not None:
             clashes &= classes[block, None] == classes[block]
         alive = np.ones(len(block), bool)
-        for box in np.flatnonzero(clashes.any(1)).tolist():
+        for box in clashes.any(1).nonzero()[0].tolist():
             if alive[box]:
                 alive[clashes[box]] = False
         kept = np.concatenate([kept, block[alive]])

@@ -33,7 +33,7 @@ class Dispatch(NamedTuple):
 
 def choose(operator: Operator, p: Parameters, stypes: Sequence[str]) -> Dispatch:
     """Return how an operator runs on inputs with these storage types."""
-    if all(stype == DENSE for stype in stypes) and not (operator.sparse_when and operator.sparse_when(p)):
+    if stypes.count(DENSE) == len(stypes) and not (operator.sparse_when and operator.sparse_when(p)):
         return Dispatch("fcompute", DENSE, None)
     if (chooser := CHOOSERS.get(operator.name)) and (method := chooser(p, *stypes)):
         return Dispatch("fcompute_ex", method.stype, method)
@@ -108,9 +108,9 @@ def invoke(
     if how == "fcompute_fallback":
         _log_fallback(call, stype)
     if method and method.compute:
-        began = perf_counter_ns()
+        began = perf_counter_ns() if timeline.recording else 0
         results: Sequence[NDArray] = [_run(call, method)]
-        if timeline.recording:
+        if began:
             timeline.record(operator.name, "operator", began, perf_counter_ns())
     else:
         results = _run_on_dense_copies(call, graph)

@@ -9,6 +9,7 @@ import numpy as np
 
 from remx.core import Buffer
 from remx.core.evaluation import quiet
+from remx.ndarray.alignment import LARGE
 from remx.ndarray.ndarray import NDArray, frontend
 from remx.ndarray.sparse.arrays import BaseSparseNDArray, blank, kept, stored_as, wrap
 from remx.ndarray.sparse.loops import add_alike, add_by_key, are_merged_by_rows, merge_rows, padded
@@ -33,11 +34,11 @@ def _operands(arrays: Sequence[NDArray], pattern: Pattern) -> list[NDArray]:
     return [NDArray(padded(values_at(x, pattern)), x._context) for x in arrays]
 
 
-def _unpadded(values: NDArray, pattern: Pattern) -> NDArray:
+def _unpadded(values: NDArray, pattern: Pattern) -> BaseSparseNDArray:
     return wrap(pattern, values._read()[: len(pattern.indices)], values._context)
 
 
-def _on_pattern(call: Call, pattern: Pattern) -> NDArray:
+def _on_pattern(call: Call, pattern: Pattern) -> BaseSparseNDArray:
     return _unpadded(call.run_dense(_operands(call.inputs, pattern))[0], pattern)
 
 
@@ -193,8 +194,9 @@ def _onto_dense(call: Call) -> NDArray:
     if dense.shape != sparse.shape:
         return call.run_dense([dense, stored_as(sparse, DENSE)])[0]
     pattern, sums = sparse._pattern, _on_pattern(call, sparse._pattern)
-    result: NDArray = dense if call.overwrites(dense) else frontend.functions["_copy"](dense)
-    result._write().reshape(pattern.keyed_shape(pattern.shape))[pattern.keys] = values_at(sums, pattern)
+    copy = frontend.functions["_copy"] if dense._buffer.nbytes >= LARGE else NDArray.copy  # the first uses every core
+    result: NDArray = dense if call.overwrites(dense) else copy(dense)
+    result._write().reshape(pattern.keyed_shape(pattern.shape))[pattern.keys] = sums._values
     return result
 
 

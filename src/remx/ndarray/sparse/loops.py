@@ -18,6 +18,7 @@ from remx.core.sparse_format import SparseParts
 from remx.ops.indexing import marked
 
 _SMALL = 1 << 12
+_FEW_ROWS = 32
 _OPTIONS = Options(precision="float32")
 
 
@@ -158,8 +159,13 @@ def joined(parts: Sequence[Buffer]) -> Buffer:
 
 
 def padded(values: Buffer) -> Buffer:
-    """Repeat the last row up to a round count, so that arrays of about one length share their programs."""
+    """Repeat the last row up to a round count, so that arrays of about one length share their programs.
+
+    The result may be `values` itself.
+    """
     grain = 1 << max(len(values).bit_length() - 3, 0)
+    if len(values) <= _FEW_ROWS or len(values) % grain == 0:
+        return np.ascontiguousarray(values)
     result = pool.empty((len(values) + -len(values) % grain, *values.shape[1:]), values.dtype)
     result[: len(values)], result[len(values) :] = values, values[-1:]
     return result

@@ -171,7 +171,7 @@ class CsrPattern(Pattern):
 
     def pick(self, dense: Buffer) -> Buffer:
         if dense.shape == self.shape and dense.flags.c_contiguous:
-            return take_rows(dense.reshape(-1), self.keys)
+            return take_rows(dense.ravel(), self.keys)
         values: Buffer = np.broadcast_to(dense, self.shape)[self.rows, self.indices]
         return values
 

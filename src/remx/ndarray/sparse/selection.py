@@ -72,7 +72,7 @@ def _joining(p: Parameters, *stypes: str) -> Method | None:
 def listed_rows(indices: NDArray, shape: tuple[int, ...]) -> RowPattern:
     """Return the pattern of the rows that `indices` lists, in any order and perhaps repeatedly."""
     rows = positions(indices).ravel()
-    if len(outside := rows[(rows < 0) | (rows >= shape[0])]):
+    if len(outside := rows[rows.view(np.uint64) >= shape[0]]):  # negative ones too
         raise BoundsError(f"an array of shape {shape} has no row {outside[0]}")
     return RowPattern(shape, group(rows, shape[0]).keys)
 
