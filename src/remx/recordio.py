@@ -4,8 +4,9 @@ import os
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,8 +73,7 @@ class MXRecordIO:
         """Close without replacing the earlier file."""
         self.is_open = False
         self._finish.detach()
-        stop = GeneratorExit()
-        self._files.__exit__(GeneratorExit, stop, None)
+        _give_up(self._files)
 
     def __getstate__(self) -> dict[str, Any]:
         self._require("r", "pickle")
@@ -91,13 +91,16 @@ class MXRecordIO:
         """Append a record."""
         self._require("w", "write to")
         framed = frame_record(bytes(memoryview(buf)) if not isinstance(buf, bytes) else buf)
+        self._append(self._output, self.uri, framed)
+        self._position += len(framed)
+
+    def _append(self, stream: BinaryIO, path: str, content: bytes) -> None:
         try:
-            with file_errors("write", self.uri):
-                self._output.write(framed)
+            with file_errors("write", path):
+                stream.write(content)
         except BaseException:
             self._abandon()
             raise
-        self._position += len(framed)
 
     def read(self) -> bytes | None:
         """The next record, or `None` at the end of the file."""
@@ -115,6 +118,18 @@ class MXRecordIO:
 def _finish(files: ExitStack, owner: int) -> None:
     if os.getpid() == owner:  # A forked child must not publish its parent's unfinished file.
         files.close()
+    else:
+        _give_up(files)
+
+
+def _give_up(files: ExitStack) -> None:
+    files.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+def _flush_unless_failed(stream: BinaryIO, path: str, failure: object, *_: object) -> None:
+    if failure is None:
+        with file_errors("write", path):
+            stream.flush()
 
 
 class MXIndexedRecordIO(MXRecordIO):
@@ -128,6 +143,8 @@ class MXIndexedRecordIO(MXRecordIO):
         if self.writable:
             self._index_output = files.enter_context(writing(self.idx_path))
         super()._open_files(files)
+        if self.writable:  # the records replace the old ones only once there is room for their index too
+            files.push(partial(_flush_unless_failed, self._index_output, self.idx_path))
         self.idx = {} if self.writable else self._input.index(self.idx_path, self.key_type)
         self.keys = list(self.idx)
 
@@ -152,8 +169,7 @@ class MXIndexedRecordIO(MXRecordIO):
         key, offset = self.key_type(idx), self._position
         line = index_line(key, offset)
         self.write(buf)
-        with file_errors("write", self.idx_path):
-            self._index_output.write(line)
+        self._append(self._index_output, self.idx_path, line)
         self.idx[key] = offset
         self.keys.append(key)
 

@@ -136,3 +136,36 @@ def test_a_refused_draw_leaves_later_ones_alone():
     with pytest.raises(ValueError, match="normal"):
         nd.random.normal(scale=-1, shape=3).wait_to_read()
     assert nd.random.uniform(5, 6).asscalar() >= 5
+
+
+def test_records_and_their_index_stay_a_pair_on_a_full_disk(in_new_process):
+    in_new_process(
+        FULL_DISK
+        + """
+def save(keys):
+    with mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "w", str) as writer:
+        for key in keys:
+            writer.write_idx(key, key[:1].encode())
+
+save("ab")
+for length in (200, 20_000):  # the index overflows as it is closed, or before
+    with pytest.raises(OSError, match="a.idx"):
+        with_room_for(100, lambda: save(["c" * length]))
+    assert mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "r", str).read_idx("a") == b"a"
+    assert sorted(os.listdir()) == ["a.idx", "a.rec"]
+"""
+    )
+
+
+def test_a_child_that_ends_leaves_its_parents_unfinished_file_alone(in_new_process):
+    in_new_process("""
+        writer = mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "w")
+        writer.write_idx(0, b"before")
+        if os.fork() == 0:
+            raise SystemExit
+        assert os.wait()[1] == 0
+        writer.write_idx(1, b"after")
+        writer.close()
+        reader = mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "r")
+        assert (reader.keys, list(iter(reader.read, None))) == ([0, 1], [b"before", b"after"])
+    """)

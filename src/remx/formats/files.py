@@ -120,17 +120,23 @@ def _replace(path: str) -> Iterator[BinaryIO]:
     with suppress(FileNotFoundError), open(path, "r+b") as earlier:
         mode = stat.S_IMODE(os.fstat(earlier.fileno()).st_mode)
     temporary = os.path.join(os.path.dirname(path), f".remx-{os.urandom(8).hex()}.tmp")
+    owner = os.getpid()
     try:
         with open(temporary, "xb") as stream:
             if mode is not None:
                 os.chmod(temporary, mode)
-            yield stream
+            try:
+                yield stream
+            finally:
+                if os.getpid() != owner:  # a forked child must not write again what its parent had buffered
+                    stream.raw.close()
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(temporary, path)
     except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary)
+        if os.getpid() == owner:
+            with suppress(OSError):
+                os.unlink(temporary)
         raise
 
 
