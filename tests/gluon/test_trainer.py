@@ -119,3 +119,20 @@ def test_a_converted_symbol_keeps_its_precision_in_a_file():
     programs = [mx.sym.CachedGraph(each).program([nd.array(X)], False) for each in (plain, converted)]
     assert [program.options.precision for program in programs] == ["auto", "bfloat16"]
     assert_array_equal(converted.eval(x=nd.array(X))[0].asnumpy(), X * 2)
+
+
+def test_steps_that_skip_ever_other_parameters_need_few_programs():
+    from remx.optimizer.step import _program
+
+    layers = [nn.Dense(1, use_bias=False, in_units=width) for width in (11, 12, 13, 14) * 3]
+    for layer in layers:
+        layer.initialize("zeros")
+    trainer = gluon.Trainer([layer.weight for layer in layers], "sgd", {"learning_rate": 1})
+    chosen, before = np.random.RandomState(0).rand(30, len(layers)) < 0.5, _program.cache_info().misses
+    for flags in chosen:
+        with autograd.record():
+            outputs = [x(nd.ones(x.weight.shape)) for x, flag in zip(layers, flags, strict=True) if flag]
+        autograd.backward(outputs)
+        trainer.step(1, ignore_stale_grad=True)
+    assert [-layer.weight.data().asnumpy().mean() for layer in layers] == chosen.sum(0).tolist()
+    assert _program.cache_info().misses - before <= 15

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from itertools import compress
+from collections.abc import Iterator, Mapping
+from itertools import compress, groupby
 from typing import Any
 
 from remx import autograd
@@ -17,6 +17,15 @@ from remx.gluon.parameter.values import allocations
 
 class StaleGradientError(UsageError, UserWarning):
     """A parameter is about to be updated with a gradient that was already used, or never computed."""
+
+
+def _by_neighbours(batch: Any) -> Iterator[list[list[Any]]]:
+    """Divide the keys, gradients and weights of a step that skips some parameters.
+
+    Each combination of weights needs a program. A whole network has endless ones, but four neighbours have few.
+    """
+    for _, rows in groupby(zip(*batch, strict=True), key=lambda row: row[0] // 4):
+        yield [*map(list, zip(*rows, strict=True))]
 
 
 class Trainer:
@@ -176,7 +185,8 @@ class Trainer:
                 self._updaters.append(optimizers.get_updater(self._optimizer))
             if len(batches) > 1:
                 self._optimizer._set_current_context(device)
-            self._updaters[device](*batch)
+            for part in [batch] if batches is self._batches[1] else _by_neighbours(batch):
+                self._updaters[device](*part)
 
     def _level_freshness(self) -> None:
         """Where any replica has reached a parameter, count the others' gradients as zero, so that all update it."""
