@@ -276,8 +276,8 @@ def _fail(error: Exception, *_: object) -> None:
 
 
 def _needed(head: NDArray, gradient: NDArray | None) -> NDArray | None:
-    """Drop a gradient of the wrong size if nothing reads it. Programs pass placeholders for losses and indices."""
-    if gradient is not None and gradient.size != head.size and isinstance(source := head._source, Produced):
+    """Drop a gradient of another shape if nothing reads it. Programs pass placeholders for losses and indices."""
+    if gradient is not None and gradient.shape != head.shape and isinstance(source := head._source, Produced):
         if isinstance(source.entry, ProgramEntry) and not source.entry.reads_gradient(source.position):
             return None
     return gradient

@@ -5,9 +5,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 _Value = TypeVar("_Value")
 
+_MOST_BYTES = 64 << 20
 
-def remember(cache: dict[Any, _Value], key: Hashable, value: _Value, limit: int = 64) -> _Value:
-    """Store a value and return it, making room by dropping the oldest. Threads may do so at the same time."""
+
+def remember(
+    cache: dict[Any, _Value], key: Hashable, value: _Value, limit: int = 64, size: Callable[[_Value], int] | None = None
+) -> _Value:
+    """Store a value and return it, making room by dropping the oldest. Threads may do so at the same time.
+
+    `size` gives the bytes that a value holds, which are then bounded too.
+    """
+    # Values under an even share of the bytes are bounded by their number.
+    if size and (held := size(value)) > _MOST_BYTES // limit:
+        for older, each in reversed(cache.copy().items()):
+            if (bytes_held := size(each)) > _MOST_BYTES // limit and (held := held + bytes_held) > _MOST_BYTES:
+                cache.pop(older, None)
     if len(cache) >= limit:
         for oldest in list(cache)[: 1 + limit // 8]:
             cache.pop(oldest, None)

@@ -123,16 +123,18 @@ def test_an_inner_value_that_is_also_an_output_is_not_fused_away(bound):
     assert_array_equal([activated.asnumpy()[0, 0], inner.asnumpy()[0, 0]], [np.maximum(2 * SQUARE, 0), 2 * SQUARE])
 
 
-def test_a_head_gradient_of_another_shape_is_refused(bound):
-    executor = bound(lambda F, x: x * 2, SQUARE, grad_req="write")
+@pytest.mark.parametrize("shape", [(1, 3), (3, 2)])
+def test_a_head_gradient_of_another_shape_is_refused(bound, shape):
+    executor = bound(lambda F, x: x * 2, SQUARE[:2], grad_req="write")
     executor.forward(is_train=True)
-    x = nd.array(SQUARE)
+    x = nd.array(SQUARE[:2])
     x.attach_grad()
     with autograd.record():
         y = x * 2
     for backward in (executor.backward, y.backward):
-        with pytest.raises(ValueError, match=r"\(3, 3\)"):
-            backward(nd.ones((1, 3)))
+        with pytest.raises(ValueError, match=r"\(2, 3\)"):
+            backward(nd.ones(shape))
+        backward(nd.ones(6))
 
 
 @pytest.mark.parametrize("index", [-1e18, -1, 3, 1e18])
@@ -172,3 +174,12 @@ def test_assignment_by_lists_counts_from_the_end_and_stays_inside():
     with pytest.raises(IndexError):
         x[[0, 0], [1, 3]] = 9
     assert x.asnumpy().tolist() == [[0, 0, 4], [4, 0, 0]]
+
+
+def test_the_tables_of_ever_new_sizes_are_not_all_kept(monkeypatch):
+    monkeypatch.setattr("remx.lazy._MOST_BYTES", 1 << 20)
+    monkeypatch.setattr("remx.ndarray.dispatch._calls", calls := {})
+    for rows in range(100, 130):
+        nd.GridGenerator(nd.ones((1, 6)), "affine", target_shape=(rows, 100))
+    held = [call.program.graph.constant_bytes for call in calls.values()]
+    assert 1 << 19 < sum(held) <= 1 << 20

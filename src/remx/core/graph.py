@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
-from remx.core.sources import Input, Seed, placeholder
+from remx.core.sources import Constant, Input, Seed, placeholder
 from remx.core.tensor import Node, Spec, Tensor, labelled
 from remx.errors import GraphError
 from remx.lazy import cached_property
@@ -79,6 +79,11 @@ class Graph:
     def seed_count(self) -> int:
         """How many of the inputs, the last ones, are seeds."""
         return sum(isinstance(tensor.node.primitive, Seed) for tensor in self.inputs)
+
+    @cached_property
+    def constant_bytes(self) -> int:
+        """How much memory its constants take."""
+        return sum(node.primitive.value.nbytes for node in self.nodes if isinstance(node.primitive, Constant))
 
     def consumers(self) -> dict[Tensor, list[Node | None]]:
         """For each tensor in use, the nodes that read it, once per use. None stands for being a result."""

@@ -19,6 +19,7 @@ from remx.core import Graph, Shape, Tensor
 from remx.core.evaluation import quiet
 from remx.core.sources import convert
 from remx.errors import DTypeError, ParameterError, ShapeError
+from remx.lazy import remember
 from remx.ndarray import aliases
 from remx.ndarray.base import Array
 from remx.ndarray.execution import run, run_layer
@@ -72,11 +73,7 @@ def _frozen(value: Any) -> Hashable:
 
 
 def _remember(key: Hashable, call: _Call) -> _Call:
-    if len(_calls) >= _MAX_CALLS:
-        for stale in list(_calls)[: _MAX_CALLS // 4]:
-            _calls.pop(stale, None)
-    _calls[key] = call
-    return call
+    return remember(_calls, key, call, _MAX_CALLS, lambda each: each.program.graph.constant_bytes)
 
 
 def _key(key: list[Any], inputs: Sequence[Array]) -> Hashable:

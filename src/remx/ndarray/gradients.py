@@ -1,11 +1,15 @@
 """Backward passes: from the gradients of heads to those of variables."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from remx import core
+from remx.core import Shape
 from remx.errors import ParameterError, ShapeError
 from remx.ndarray.alignment import LARGE
 from remx.ndarray.base import Array
@@ -46,6 +50,14 @@ def mark(variable: Array, gradient: Array, request: str) -> None:
     variable._source = Leaf(gradient, request)
 
 
+def _regroups(given: Shape, wanted: Shape) -> bool:
+    """Say whether merging axes of one shape gives the other, as with (6,) and (2, 3), but not (3, 2) and (2, 3)."""
+    if prod(given) != prod(wanted):
+        return False
+    cuts, others = ({1, *accumulate(shape, mul)} for shape in (given, wanted))
+    return cuts <= others or others <= cuts
+
+
 def starting_gradients(heads: Sequence[Any], given: Sequence[Any]) -> list[Array]:
     """Return a new array for the gradient of each head: a copy of the one given, or ones."""
     if len(heads) != len(given):
@@ -60,7 +72,7 @@ def starting_gradients(heads: Sequence[Any], given: Sequence[Any]) -> list[Array
             ones = np.empty_like(head._buffer, order="C")
             ones.fill(1)
             gradients.append(head._dense_class()(ones, head._context))
-        elif gradient.size != head.size:
+        elif not _regroups(gradient.shape, head.shape):
             raise ShapeError(f"a head gradient of shape {gradient.shape} for a head of shape {head.shape}")
         else:
             gradient = gradient if gradient.shape == head.shape else gradient.reshape(head.shape)
