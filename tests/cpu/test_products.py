@@ -275,6 +275,10 @@ def two_depthwise(x, first, second, scale):
     return convolve(convolve(x, first, 1, 2), second, 3) * scale
 
 
+def two_separable(x, first, widen, narrow, second, last):
+    return convolve(convolve(convolve(convolve(convolve(x, first), widen), narrow), second, 2), last)
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(
     ("layers", "shapes"),
@@ -282,6 +286,10 @@ def two_depthwise(x, first, second, scale):
         (stem_and_pool, [(3, 3, 101, 37), (40, 3, 7, 7)]),
         (bottleneck, [(3, 25, 13, 8), (56, 8, 1, 1), (56, 1, 3, 3), (8, 56, 1, 1)]),
         (two_depthwise, [(1, 130, 23, 21), (21, 1, 3, 3), (21, 1, 2, 2), (1, 43, 8, 1)]),
+        (
+            two_separable,
+            [(2, 45, 13, 16), (16, 1, 3, 3), (64, 16, 1, 1), (16, 64, 1, 1), (16, 1, 3, 3), (64, 16, 1, 1)],
+        ),
     ],
 )
 def test_large_images_go_through_several_layers_in_bands(layers, shapes, threads, monkeypatch):
@@ -291,6 +299,29 @@ def test_large_images_go_through_several_layers_in_bands(layers, shapes, threads
     got, names = run(layers, arrays, fixed=range(1, len(arrays)), threads=threads)
     assert_close(got, exact(layers, arrays))
     assert names - {"Copy"} == {"Bands"}
+
+
+@pytest.mark.parametrize(
+    ("image", "depthwise", "stride", "dilation", "columns", "method"),
+    [
+        ((3, 7, 7, 48), (48, 1, 3, 3), 1, 1, 64, "paired"),
+        ((2, 9, 21, 21), (21, 1, 5, 5), 2, 1, 13, "plain"),
+        ((1, 5, 11, 790), (790, 1, 3, 3), 1, 2, 48, "paired"),
+        ((5, 3, 1, 32), (32, 2, 3, 3), 1, 1, 40, "plain"),
+    ],
+)
+def test_a_pointwise_layer_takes_the_depthwise_one_before_it(
+    image, depthwise, stride, dilation, columns, method, force
+):
+    def layers(x, first, scale, second):
+        return core.relu(convolve(core.relu(convolve(x, first, stride, dilation) * scale), second))
+
+    force("Blocked", method)
+    arrays = normal(image, depthwise, depthwise[:1], (columns, depthwise[0], 1, 1))
+    arrays[0].flat[-1] = np.nan
+    got, names = run(layers, arrays, fixed=range(1, 4))
+    assert_close(got, exact(layers, arrays))
+    assert names == {"Blocked"}
 
 
 def test_a_weight_that_several_products_read_is_packed_once(force):

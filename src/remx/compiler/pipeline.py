@@ -67,6 +67,7 @@ def _optimized(graph: Graph, options: Options, positions: Collection[int]) -> tu
     graph = fuse_epilogues(graph, fixed)
     graph = fuse_loops(graph, fixed)
     graph = select(graph, "combine", fixed, options)
+    graph = select(graph, "band", fixed, options)
     return graph, fixed
 
 

@@ -142,7 +142,7 @@ class Target:
 
 
 Rule: TypeAlias = Callable[[Node, Target], Tensor | Sequence[Tensor] | None]
-Stage: TypeAlias = Literal["match", "select", "combine"]
+Stage: TypeAlias = Literal["match", "select", "combine", "band"]
 
 
 RULES: dict[tuple[Stage, type], list[Rule]] = {}
@@ -154,8 +154,8 @@ def selects(primitive: type[Primitive], stage: Stage = "select") -> Callable[[Ru
 
     Rules of the stage "match" find composites in patterns of plain nodes. Those of "select" choose kernels; their
     results are offered to the rules again, so they may be built from a MatMul, say. A composite that no rule takes is
-    decomposed. Rules of "combine" join native primitives whose epilogues are already in place. Every module of
-    `remx.backends.cpu.kernels` is imported for its rules.
+    decomposed. Rules of "combine" join native primitives whose epilogues are already in place, and those of
+    "band" then join whole layers. Every module of `remx.backends.cpu.kernels` is imported for its rules.
     """
 
     def register(rule: Rule) -> Rule:

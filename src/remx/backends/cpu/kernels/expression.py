@@ -230,6 +230,11 @@ class Epilogue:
         """The type of the result."""
         return self.instructions[-1].dtype
 
+    @property
+    def is_by_column(self) -> bool:
+        """Whether it treats all rows alike."""
+        return set(self.extents) <= {"scalar", "column"}
+
     def layout(self, position: int) -> Layout:
         """Return the layout that one of the operands after the first must have."""
         return Layout.ROWS if self.extents[position] == "full" else Layout.DENSE

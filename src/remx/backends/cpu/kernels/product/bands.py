@@ -18,6 +18,7 @@ from remx.backends.cpu.kernels.product.arithmetic import ceil_div, round_up
 from remx.backends.cpu.kernels.product.depthwise import Depthwise
 from remx.backends.cpu.kernels.product.geometry import Slide, sweep_of
 from remx.backends.cpu.kernels.product.matmul import Product, UnpackedProduct
+from remx.backends.cpu.kernels.product.separable import Separable
 from remx.backends.cpu.kernels.product.stem import Stem
 from remx.backends.cpu.native import Layout, Native, Target, View, selects
 from remx.backends.cpu.steps import Step
@@ -27,7 +28,7 @@ from remx.core.shapes import dense_strides
 from remx.core.tensor import Node
 from remx.lazy import cached_property
 
-_Local: TypeAlias = Stem | Depthwise | NativePool | Product | UnpackedProduct
+_Local: TypeAlias = Stem | Depthwise | Separable | NativePool | Product | UnpackedProduct
 """The primitives whose lines depend on a few lines of their first input, and that do little work for each byte."""
 
 
@@ -80,6 +81,9 @@ class _Layer(NamedTuple):
         elif isinstance(primitive, Depthwise):
             sweeps, machine = ((slide, *primitive.sweeps[0][1:]),), primitive.machine._replace(threads=1)
             primitive = replace(primitive, shape=y.shape, sweeps=sweeps, machine=machine)
+        elif isinstance(primitive, Separable):
+            sweep, plan = (slide, *primitive.sweep[1:]), primitive.plan._replace(row_parts=1, column_parts=1)
+            primitive = replace(primitive, shape=y.shape, sweep=sweep, plan=plan)
         elif isinstance(primitive, Product):
             primitive = replace(primitive, shape=y.shape, plan=primitive.plan._replace(row_parts=1, column_parts=1))
         else:
@@ -97,7 +101,7 @@ def _layer_of(node: Node) -> _Layer | None:
     source, others = node.inputs[0].shape, len(node.inputs) - 1
     if isinstance(primitive, NativePool):
         slide = sweep_of(primitive.pool.window, source[1:3])[0]
-    elif isinstance(primitive, Stem):
+    elif isinstance(primitive, Stem) or (isinstance(primitive, Separable) and _is_light(node.inputs[1])):
         slide = primitive.sweep[0]
     elif isinstance(primitive, Depthwise):
         slide = primitive.sweeps[0][0]
@@ -115,11 +119,15 @@ def _is_pointwise(node: Node) -> bool:
     """Whether it is a product of pixels and a weight that stays in the cache."""
     primitive, (left, right, *_) = node.primitive, node.inputs
     if isinstance(primitive, Product):
-        by_column = primitive.prologue is None or set(primitive.prologue.extents) <= {"scalar", "column"}
+        by_column = primitive.prologue is None or primitive.prologue.is_by_column
         plain = primitive.groups == 1 and not primitive.turned and by_column
     else:
         plain = left.shape[0] == 1
-    return plain and 4 * right.size <= caches().level2 // 8
+    return plain and _is_light(right)
+
+
+def _is_light(weight: Tensor) -> bool:
+    return 4 * weight.size <= caches().level2 // 8
 
 
 @dataclass(frozen=True)
@@ -144,18 +152,22 @@ class Bands(Native):
     def output_layout(self, position: int) -> Layout:
         return Layout.DENSE if position else Layout.ROWS
 
-    def _buffers(self, height: int) -> list[int]:
-        """The floats after each layer but the last, for bands of `height` lines."""
+    def _buffers(self, height: int, refilled: bool = False) -> list[int]:
+        """The floats after each layer but the last, for bands of `height` lines.
+
+        Only the first band, which finds them empty, needs them all. Those that follow use as many as are `refilled`.
+        """
         sizes: list[int] = []
         for layer, reader in reversed(list(pairwise(self.layers))):
-            height = len(reader.reach(range(height))) + layer.granule - 1
-            sizes.insert(0, round_up(height * layer.line, 16))
+            held = len(reader.reach(range(height))) + layer.granule - 1
+            sizes.insert(0, round_up(held * layer.line, 16))
+            height = height * reader.slide.stride if refilled else held
         return sizes
 
     @cached_property
     def _height(self) -> int:
         room = caches().level2 * 5 // 8 // 4
-        return max([height for height in range(1, 65) if sum(self._buffers(height)) <= room], default=1)
+        return max([height for height in range(1, 65) if sum(self._buffers(height, True)) <= room], default=1)
 
     @property
     def pays(self) -> bool:
@@ -226,10 +238,11 @@ def _move_to_front(buffer: View, distance: int, count: int) -> Iterator[Step]:
         yield from copy_steps(_lines(buffer, 0, lines, -distance), _lines(buffer, 0, lines))
 
 
-@selects(NativePool, "combine")
-@selects(Depthwise, "combine")
-@selects(Product, "combine")
-@selects(UnpackedProduct, "combine")
+@selects(NativePool, "band")
+@selects(Depthwise, "band")
+@selects(Separable, "band")
+@selects(Product, "band")
+@selects(UnpackedProduct, "band")
 def join_layers(node: Node, target: Target) -> Tensor | None:
     """A layer joins the one before it, if it alone reads an image that is too large for the cores' own caches."""
     image = node.inputs[0]

@@ -15,7 +15,7 @@ from remx.backends.cpu.kernels.expression import Epilogue
 from remx.backends.cpu.kernels.product.arithmetic import Odometer, ceil_div, round_up, share, unravel
 from remx.backends.cpu.kernels.product.costs import Machine, tasks_for
 from remx.backends.cpu.kernels.product.geometry import Geometry, Sweep, clear, geometry_words, positions_in, taps_in
-from remx.backends.cpu.kernels.product.output import Output, RowWriter, column_masks
+from remx.backends.cpu.kernels.product.output import Output, RowWriter, column_masks, column_vectors
 from remx.backends.cpu.kernels.product.packing import pack
 from remx.backends.cpu.kernels.product.panels import PanelFormat
 from remx.backends.cpu.language import (
@@ -106,6 +106,10 @@ class Line(NamedTuple):
                 uses.setdefault(result * self.stride + tap * self.dilation, []).append((result, tap))
         return dict(sorted(uses.items()))
 
+    def unrolled_lines(self, sweep: Sweep) -> int:
+        """How many lines a window has, if it is small enough to unroll them too, or else 0."""
+        return taps_in(sweep) // self.taps * (taps_in(sweep) * self.group <= _MOST_UNROLLED)
+
     @property
     def table_pitch(self) -> int:
         """The words for the addresses of one line."""
@@ -121,36 +125,20 @@ class Line(NamedTuple):
         return 4 * round_up(channels, 16) + 8 * self.table_pitch * taps_in(sweep)
 
 
-class _Walk:
-    """Takes a task through its lines of results, a few results at a time."""
+class Windows:
+    """The windows of a few neighbouring results, inside a kernel."""
 
-    def __init__(self, line: Line, scratch: Pointer, arguments: Arguments, fill: Index = 0) -> None:
-        """The images have the type of `scratch`."""
-        self.channels, self._lines, self._tasks, self.tap_lines = (arguments.integer() for _ in range(4))
-        self._line, self._geometry = line, Geometry(line.rank, arguments, scratch.element)
-        self._zeros = clear(scratch, self.channels, fill)
-        self._table = (scratch.cast(float32) + round_up(self.channels, 16)).cast(int64)
+    def __init__(self, line: Line, tap_lines: Index, geometry: Geometry, zeros: Pointer, table: Pointer) -> None:
+        """If `tap_lines` is a Python number, the lines of a window are unrolled too: each load has a steady stride."""
+        self._line, self.tap_lines, self._geometry, self._zeros, self._table = line, tap_lines, geometry, zeros, table
 
-    def pieces(self, task: Value) -> Iterator[tuple[list[Value], Value]]:
-        """Loop over the output rows of each few results, and how many of them exist. The last is repeated."""
-        *outer, last = self._geometry.axes
-        first, end = share(self._lines, task, self._tasks)
-        extents = [axis.positions for axis in outer]
-        odometer = Odometer(unravel(first, extents), extents)
-        for _ in loop(first, end):
-            image, *position = odometer.coordinates
-            for x in loop(0, last.positions, self._line.results):
-                self._locate(image, [*position, x])
-                row, count = self._geometry.output_row(image, [*position, x]), last.positions - x
-                yield [row + minimum(count - 1, i) * last.output_pitch for i in range(self._line.results)], count
-            odometer.advance()
-
-    def _locate(self, image: Value, position: list[Value]) -> None:
+    def locate(self, image: Value, position: list[Value], channel: Index = 0) -> None:
+        """Turn to the results from `position` on. Channels are then counted from `channel`."""
         line, axes, distances = self._line, self._geometry.axes, list(self._line.uses())
         sizes = [*(axis.size for axis in axes[:-1]), axes[-1].size // line.taps]
         odometer = Odometer([0] * line.rank, [maximum(size, 1) for size in sizes[1:]])
         for number in loop(self.tap_lines):
-            inside, start = as_value(True), self._geometry.images + image * self._geometry.image_pitch
+            inside, start = as_value(True), self._geometry.images + (image * self._geometry.image_pitch + channel)
             for axis, at, tap in zip(axes, position, odometer.coordinates, strict=True):
                 coordinate = at * axis.stride + tap * axis.dilation - axis.before
                 start += coordinate * axis.pitch
@@ -183,6 +171,42 @@ class _Walk:
                 for result, tap in uses:
                     yield spread, result, tap * line.group + member
 
+    def convolve(self, packed: Pointer, channel: Value, mask: Value | None) -> list[Value]:
+        """A vector of each result."""
+        lanes, per_line, count = target().lanes, self._line.taps * self._line.group, self.tap_lines
+        sums = [Variable(0, float32.vector(lanes)) for _ in range(self._line.results)]
+        for number in range(count) if isinstance(count, int) else loop(count):
+            start = packed + (channel * count + number * lanes) * per_line
+            weights = [(start + i * lanes).load(lanes) for i in range(per_line)]
+            for vector, result, i in self.terms(number, channel, mask):
+                sums[result].value = fma(vector, weights[i], sums[result].value)
+        return [total.value for total in sums]
+
+
+class _Walk(Windows):
+    """Takes a task through its lines of results, a few results at a time."""
+
+    def __init__(self, line: Line, scratch: Pointer, arguments: Arguments, fill: Index = 0, unrolled: int = 0) -> None:
+        """The images have the type of `scratch`."""
+        self.channels, self._lines, self._tasks, tap_lines = (arguments.integer() for _ in range(4))
+        geometry, zeros = Geometry(line.rank, arguments, scratch.element), clear(scratch, self.channels, fill)
+        table = (scratch.cast(float32) + round_up(self.channels, 16)).cast(int64)
+        super().__init__(line, unrolled or tap_lines, geometry, zeros, table)
+
+    def pieces(self, task: Value) -> Iterator[tuple[list[Value], Value]]:
+        """Loop over the output rows of each few results, and how many of them exist. The last is repeated."""
+        *outer, last = self._geometry.axes
+        first, end = share(self._lines, task, self._tasks)
+        extents = [axis.positions for axis in outer]
+        odometer = Odometer(unravel(first, extents), extents)
+        for _ in loop(first, end):
+            image, *position = odometer.coordinates
+            for x in loop(0, last.positions, self._line.results):
+                self.locate(image, [*position, x])
+                row, count = self._geometry.output_row(image, [*position, x]), last.positions - x
+                yield [row + minimum(count - 1, i) * last.output_pitch for i in range(self._line.results)], count
+            odometer.advance()
+
 
 @dataclass(frozen=True)
 class Depthwise(RowWriter):
@@ -206,8 +230,7 @@ class Depthwise(RowWriter):
             lines = x.shape[0] * positions_in(sweep[:-1])
             tasks = tasks_for(vectors * (taps_in(sweep) * self.group * 0.7 + 3), self.machine.threads, lines)
             words = *line.words(sweep, x, self.shape[1:-1], tasks), *self.output_words(inputs, outputs[0])
-            unrolled = taps_in(sweep) // line.taps * (taps_in(sweep) * self.group <= _MOST_UNROLLED)
-            kernel = _Depthwise(line, unrolled, self.epilogue, x.shape[-1] % lanes != 0, x.dtype.char)
+            kernel = _Depthwise(line, line.unrolled_lines(sweep), self.epilogue, x.shape[-1] % lanes != 0, x.dtype.char)
             streaming = int(x.dtype.itemsize * prod(x.shape) > caches().level2 * self.machine.threads)
             arguments = filters.address, streaming, self.fill, *words
             steps.append(Step(kernel, arguments, tasks, line.scratch(sweep, x.shape[-1])))
@@ -218,29 +241,23 @@ class Depthwise(RowWriter):
 class _Depthwise(Kernel):
     line: Line
     tap_lines: int
-    """How many lines a window has, if they are unrolled too, or else 0. Then each load has a steady stride."""
+    """As `Line.unrolled_lines` gives them."""
     epilogue: Epilogue | None
     ragged: bool
     dtype: str
     """Of the images."""
 
     def body(self, task: Int, scratch: Floats, packed: Floats, streaming: Int, fill: Int, rest: Arguments) -> None:
-        walk = _Walk(self.line, scratch.cast(type_of(self.dtype)), rest, fill.cast(type_of(self.dtype)))
-        output, lanes, per_line = Output(self.epilogue, rest), target().lanes, self.line.taps * self.line.group
+        element = type_of(self.dtype)
+        walk = _Walk(self.line, scratch.cast(element), rest, fill.cast(element), self.tap_lines)
+        output, lanes = Output(self.epilogue, rest), target().lanes
         for rows, _ in walk.pieces(task):
-            for channel in loop(0, walk.channels, lanes):
-                for (mask,) in column_masks(walk.channels - channel, 1, self.ragged):
-                    sums = [Variable(0, float32.vector(lanes)) for _ in rows]
-                    with when(streaming != 0):
-                        walk.prefetch(channel)
-                        for row in rows:
-                            output.prefetch(row + len(rows), channel, lanes)
-                    for number in range(self.tap_lines) if self.tap_lines else loop(walk.tap_lines):
-                        start = packed + (channel * walk.tap_lines + number * lanes) * per_line
-                        weights = [(start + i * lanes).load(lanes) for i in range(per_line)]
-                        for vector, result, i in walk.terms(number, channel, mask):
-                            sums[result].value = fma(vector, weights[i], sums[result].value)
-                    output.store_rows([[total.value] for total in sums], rows, channel, [mask])
+            for channel, mask in column_vectors(as_value(0), walk.channels, self.ragged):
+                with when(streaming != 0):
+                    walk.prefetch(channel)
+                    for row in rows:
+                        output.prefetch(row + len(rows), channel, lanes)
+                output.store_rows([[total] for total in walk.convolve(packed, channel, mask)], rows, channel, [mask])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import mul
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol
 
 from remx.backends.cpu.kernels.expression import Epilogue
 from remx.backends.cpu.kernels.product.arithmetic import Odometer, ceil_div, power_of_two, unravel
@@ -75,6 +75,13 @@ class Bound(NamedTuple):
     fill: Callable[[Block], None]
     prefetch: Callable[[Block, Value, Value, Value], None] = lambda block, t, start, end: None
     """Asks for what one tile of a block will read, over a range of its depth."""
+
+
+class Source(Protocol):
+    """A kind of left operand. It is a field of a kernel, and so a frozen dataclass."""
+
+    def bind(self, arguments: Arguments, group: Value) -> Bound:
+        """Read the words."""
 
 
 @dataclass(frozen=True)
@@ -210,6 +217,3 @@ class TransposedPatches:
                         block.output_rows[number] = channel * taps + tap
 
         return Bound(fill)
-
-
-Source: TypeAlias = Rows | Patches | TransposedPatches
