@@ -169,3 +169,35 @@ def test_a_child_that_ends_leaves_its_parents_unfinished_file_alone(in_new_proce
         reader = mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "r")
         assert (reader.keys, list(iter(reader.read, None))) == ([0, 1], [b"before", b"after"])
     """)
+
+
+SHORT_OF_MEMORY = """
+def fails_and_is_repeated(change):
+    with open("/proc/self/statm") as sizes:
+        used = int(sizes.read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (8 << 20), resource.RLIM_INFINITY))
+    with pytest.raises(MemoryError):
+        change()
+    resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    change()
+
+weight = mx.gluon.Parameter("weight", "null", (20 << 20,))
+weight.initialize("ones")
+
+fails_and_is_repeated(lambda: setattr(weight, "grad_req", "write"))
+assert weight.grad().shape == weight.shape
+
+with mx.autograd.record():
+    loss = nd.square(weight.data()).sum()
+first = weight.data()[:1]
+fails_and_is_repeated(lambda: first.__setitem__(0, 7))
+loss.backward()
+assert weight.grad()[0].asscalar() == 2
+
+fails_and_is_repeated(lambda: weight.cast("float64"))
+assert weight.data().dtype == np.float64
+"""
+
+
+def test_a_change_that_found_no_memory_can_be_repeated(in_new_process):
+    in_new_process(SHORT_OF_MEMORY)

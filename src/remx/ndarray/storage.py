@@ -66,10 +66,10 @@ class Storage:
         """Count a write, and move the living snapshots out of its way."""
         self.count_write()
         if self.snapshots:
-            references, self.snapshots = self.snapshots, []
             copies: dict[int, tuple[Buffer, Buffer]] = {}
-            for reference in references:
+            for reference in self.snapshots:
                 if (snapshot := reference()) is not None:
                     if id(snapshot.buffer) not in copies:
                         copies[id(snapshot.buffer)] = snapshot.buffer, snapshot.buffer.copy()
                     snapshot.buffer = copies[id(snapshot.buffer)][1]
+            self.snapshots = []  # only now: a copy may fail, and the write be tried again

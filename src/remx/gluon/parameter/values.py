@@ -122,9 +122,9 @@ class Parameter:
         if request not in ("write", "add", "null"):
             raise UsageError(f"{self.name}: grad_req must be 'write', 'add' or 'null', not {request!r}")
         if self._differentiable and request != self._grad_req:
-            self._grad_req = request
             if self._data is not None:
-                self._hold([array.detach() for array in self._data], self._ctx_list)
+                self._hold([array.detach() for array in self._data], self._ctx_list, request)
+            self._grad_req = request
 
     @property
     def dtype(self) -> Any:
@@ -191,18 +191,20 @@ class Parameter:
                 value = value.as_nd_ndarray().tostype(self._stype)
             self._hold([value.copyto(device) for device in devices], devices)
 
-    def _hold(self, arrays: list[Any], devices: list[Context]) -> None:
-        """Take `arrays` as the values, and attach new gradients to them."""
+    def _hold(self, arrays: list[Any], devices: list[Context], request: str | None = None) -> None:
+        """Take `arrays` as the values, and attach new gradients to them. If there is no room, nothing changes."""
         for array in arrays if self._stype == "default" else ():
             array._own_storage().prepared = {}
-        self._data, self._grad, self._ctx_list, self._deferred_init = arrays, None, devices, ()
-        self._ctx_map = {device: position for position, device in enumerate(devices)}
-        if len(devices) == 1:
-            self._ctx_map[None] = 0
-        if self._grad_req != "null":
+        gradients = None
+        if (request := request or self._grad_req) != "null":
             for array in arrays:
-                nd.NDArray.attach_grad(array, self._grad_req, self._grad_stype)
-            self._grad = [array.grad for array in arrays]
+                nd.NDArray.attach_grad(array, request, self._grad_stype)
+            gradients = [array.grad for array in arrays]
+        positions: dict[Context | None, int] = {device: position for position, device in enumerate(devices)}
+        if len(devices) == 1:
+            positions[None] = 0
+        self._data, self._grad, self._deferred_init = arrays, gradients, ()
+        self._ctx_list, self._ctx_map = devices, positions
         allocations.count += 1
         if self._trainer is not None:
             self._trainer._forget(self)
@@ -357,14 +359,14 @@ class Parameter:
 
     def cast(self, dtype: Any) -> None:
         """Change the element type of the value and the gradient."""
-        changed, self._dtype = as_dtype(dtype) != as_dtype(self._dtype), dtype
-        if changed:
+        if as_dtype(dtype) != as_dtype(self._dtype):
             self._var = None
             if self._data is not None:
                 with autograd.pause():
                     arrays = self._data if self._stype == "default" else [self._reduce()] * len(self._data)
                     pairs = zip(arrays, self._ctx_list, strict=True)
                     self._hold([array.astype(dtype).as_in_context(ctx) for array, ctx in pairs], self._ctx_list)
+        self._dtype = dtype
 
     def var(self) -> Any:
         """Return the symbol that stands for it."""
