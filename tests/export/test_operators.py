@@ -85,6 +85,14 @@ IDIOMATIC = {
     "lstm": (STEPS, lambda x: rnn(x, "lstm", num_layers=2), "Transpose LSTM Squeeze LSTM Squeeze"),
     "both ways": (STEPS, lambda x: rnn(x, "gru", bidirectional=True), "Transpose GRU Transpose Reshape"),
     "last states": (STEPS, lambda x: rnn(x, "lstm", True, bidirectional=True), None),
+    "clipped memory": (STEPS, lambda x: rnn(x, "lstm", lstm_state_clip_min=-0.1, lstm_state_clip_max=0.1), None),
+    "lengths": (
+        STEPS,
+        lambda x: rnn(
+            x, "gru", use_sequence_length=True, sequence_length=s.sum(x > 0, axis=(1, 2)) % 3, bidirectional=True
+        ),
+        None,
+    ),
     "plain rnn": (STEPS, lambda x: rnn(x, "rnn_relu") + rnn(x, "rnn_tanh"), None),
     "top": (ROWS, lambda x: s.topk(s.round(x), k=3, ret_typ="both"), None),
     "sort": (STEPS, lambda x: s.argsort(s.round(x), axis=1), None),
