@@ -125,6 +125,7 @@ FAMILIES = {
     "weight gradient": ("Blocked", "plain", images("gradient", **WINDOWS, channels=(3, 19))),
     "winograd": ("Winograd", "plain", images("forward", [(3, 3), (1, 3), (5, 5)], channels=(19,))),
     "winograd, strided": ("Winograd", "paired", images("forward", [(3, 3)], (2,), channels=(19,))),
+    "winograd, wide": ("Winograd", "paired", images("forward", [(3, 3)], channels=(19,), columns=(317,))),
     "winograd, transposed": (
         "Winograd",
         "paired",

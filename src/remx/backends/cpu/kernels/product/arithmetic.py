@@ -56,11 +56,17 @@ class Odometer:
         """Where it stands."""
         return [digit.value for digit in self._digits]
 
+    @property
+    def following(self) -> list[Value]:
+        """Where it will stand next."""
+        (outermost, *digits), carry = self.coordinates, as_value(True)
+        for i in reversed(range(len(digits))):
+            raised = digits[i] + carry.cast(digits[i].type)
+            carry = raised == self._extents[i]
+            digits[i] = select(carry, 0, raised)
+        return [outermost + carry.cast(outermost.type), *digits]
+
     def advance(self) -> None:
         """Count one up."""
-        carry = as_value(True)
-        for digit, extent in zip(self._digits[::-1], self._extents[::-1], strict=False):
-            raised = digit.value + carry.cast(digit.type)
-            carry = raised == extent
-            digit.value = select(carry, 0, raised)
-        self._digits[0].value += carry.cast(self._digits[0].type)
+        for digit, value in zip(self._digits, self.following, strict=True):
+            digit.value = value

@@ -194,8 +194,9 @@ def _winograd_work(problem: Problem, tile: Tile, transforms: Sequence[Transform]
     finish = tile.vectors * (1.2 * points + 10 * outputs) + 25
     multiply = points * multiply_cycles(tile, problem.depth) + tile.rows * finish
     scratch = 4 * points * tile.rows * (vectors * tile.lanes + tile.width)
+    matrices = down.filter_points * across.filter_points
     read, written = problem.depth * down.step * across.step, tile.width * outputs
-    return _Work(tile.rows * transform, multiply, points, scratch, 4 * tile.rows * read, 4 * tile.rows * written)
+    return _Work(tile.rows * transform, multiply, matrices, scratch, 4 * tile.rows * read, 4 * tile.rows * written)
 
 
 def _cycles(machine: Machine, problem: Problem, work: _Work, plan: Plan) -> float:

@@ -79,7 +79,7 @@ class Pack(Native):
     def infer(self, matrices: Tensor) -> list[Spec]:
         groups, points, layout = (
             matrices.shape[0],
-            prod(each.points for each in self.transforms),
+            prod(each.filter_points for each in self.transforms),
             self._layout(matrices.shape),
         )
         parts = min(
@@ -184,7 +184,10 @@ class _CopyPanels(Kernel):
     ) -> None:
         taps = [(rest.integer(), rest.integer()) for _ in range(3)]
         width, lanes = self.format.width, target().lanes
-        points, parts = prod(each.points for each in self.transforms), ceil_div(source.channels, source.part_channels)
+        points, parts = (
+            prod(each.filter_points for each in self.transforms),
+            ceil_div(source.channels, source.part_channels),
+        )
         nesting = -1 if self.order == "columns" else 1
         for group, *piece in _each_piece(task, pieces, per_task, (layout.across, parts)[::nesting]):
             index, part = piece[::nesting]

@@ -41,16 +41,25 @@ class PatchGrid:
         """The position of a patch's first result."""
         return [at * each.outputs for at, (_, each) in zip(patch[1:], self._axes, strict=True)]
 
+    def first_row(self, patch: Sequence[Value]) -> Value:
+        """The row of the output that this result goes to."""
+        return self.geometry.output_row(patch[0], self.corner(patch))
+
     def extents(self, patch: Sequence[Value]) -> list[Value]:
         """How many results a patch has along each axis."""
         pairs = zip(patch[1:], self._axes, strict=True)
         return [minimum(axis.positions - at * each.outputs, each.outputs) for at, (axis, each) in pairs]
 
     def transform_columns(
-        self, patch: Sequence[Value], observe: Callable[[list[Value], Value], None] = lambda pixels, channel: None
+        self, patches: Odometer, observe: Callable[[list[Value], Value], None] = lambda pixels, channel: None
     ) -> None:
-        """Do the first half. `observe` is shown each vector of channels of each column of pixels."""
-        lanes, ahead = target().lanes, self.geometry.axes[1].pitch * self._across.step
+        """Do the first half of a patch, and prefetch the next one.
+
+        `observe` is shown each vector of channels of each column of pixels.
+        """
+        lanes, patch = target().lanes, patches.coordinates
+        here, there = (self.geometry.pixel(at[0], self.corner(at), (0, 0))[0] for at in (patch, patches.following))
+        ahead = (there.address - here.address) >> 2
         for column in loop(self._across.pixels):
             located = (self.geometry.pixel(patch[0], self.corner(patch), (i, column)) for i in range(self._down.pixels))
             starts = [address.where(inside, self._zeros) for address, inside in located]

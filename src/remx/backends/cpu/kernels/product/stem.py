@@ -157,7 +157,8 @@ class _Stem(Kernel):
         tile = self.tile
         sums = local_array(float32, self.transform.points * tile.rows * tile.width)
         for point in loop(self.transform.points):
-            panel = PanelFormat.whole(tile.width).panel(packed + point * layout.size, layout, index)
+            matrix = packed + minimum(point, self.transform.filter_points - 1) * layout.size
+            panel = PanelFormat.whole(tile.width).panel(matrix, layout, index)
             line = points + point * pitch
             for i, row in enumerate(tile.multiply(line, line, panel, layout.depth, None)):
                 for j, vector in enumerate(row):

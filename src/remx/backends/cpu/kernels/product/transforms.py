@@ -96,6 +96,11 @@ class Transform:
         return self.taps + (self.outputs - 1) * len(self._runs)
 
     @property
+    def filter_points(self) -> int:
+        """How many points the filter has. If the last run is a single tap, that serves all the points left."""
+        return self.points - (self.outputs - 1) * (len(self._runs[-1]) == 1)
+
+    @property
     def pixels(self) -> int:
         """How many pixels it reads."""
         return self.outputs if self.adjoint else (self.outputs - 1) * self.stride + self.taps
@@ -131,7 +136,8 @@ class Transform:
     def from_taps(self, taps: Sequence[Value]) -> list[Value]:
         """The points of the filter."""
         pairs = zip(self._runs, self._phases, strict=True)
-        return [point for run, phase in pairs for point in _apply(phase.filter, [taps[tap] for tap in run])]
+        points = [point for run, phase in pairs for point in _apply(phase.filter, [taps[tap] for tap in run])]
+        return points[: self.filter_points]
 
     def to_outputs(self, points: Sequence[Value]) -> list[Value]:
         """The outputs, from the products of points."""

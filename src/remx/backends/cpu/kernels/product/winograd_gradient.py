@@ -100,7 +100,7 @@ class _ToPoints(Kernel):
         for number in loop(first, end):
             part, own = unravel(number, [count])
             start = points + (own + (count + 1) * part * (self.transforms[0].points * width)) * channels
-            grid.transform_columns(patches.coordinates)
+            grid.transform_columns(patches)
             for row in grid.rows():
                 for k, mask in vector_loop(0, channels, target().lanes):
                     for j, vector in enumerate(grid.transform_row(row, k)):
