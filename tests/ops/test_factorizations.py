@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+from kernel_harness import guarded
 from numpy.testing import assert_allclose
 
 from remx import nd
+from remx.backends.cpu.kernels.substitution import substitute
 from remx.errors import ParameterError
 from remx.ops import factorizations
 
-SHAPES = [(3, 5, 5), (2, 40, 40), (301, 1, 1), (3, 91, 4, 4), (131, 8, 8)]
+SHAPES = [(3, 5, 5), (2, 71, 71), (301, 1, 1), (3, 91, 4, 4), (131, 8, 8)]
 
 
 def matrices(shape, dtype):
@@ -48,4 +50,15 @@ def test_one_singular_matrix_among_others(shape):
             refusing(nd.array(a))
     assert_allclose(nd.linalg.det(nd.array(a)).asnumpy(), a[..., 0, 0])
     assert_allclose(nd.linalg.slogdet(nd.array(a))[0].asnumpy(), a[..., 0, 0])
-    assert_allclose(factorizations.cofactors(a)[..., 0, 0], 1, atol=1e-5)
+    with np.errstate(divide="ignore"):
+        assert_allclose(factorizations.cofactors(a)[..., 0, 0], 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("limit", ["amx", "avx2"])
+@pytest.mark.parametrize("lower", [True, False])
+def test_substitution_stays_inside_its_matrices(lower, limit, monkeypatch):
+    monkeypatch.setenv("REMX_MAX_ISA", limit)
+    a, b = matrices((2, 35, 35), "float32") + 4 * np.eye(35, dtype="float32"), matrices((2, 67, 67), "float32")[:, :35]
+    for in_front in (False, True):
+        substitute(guarded(a, in_front), x := guarded(b, in_front), lower, False, 2)
+        assert_allclose((np.tril if lower else np.triu)(a) @ x, b, atol=1e-5)

@@ -3,6 +3,7 @@
 Waking them costs more than they save there, and they then spin on the cores that remx's own threads need.
 """
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,22 +20,25 @@ _lock = threading.Lock()
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries(with_scipy: bool) -> list[Any]:
+    """SciPy brings a BLAS of its own, whenever it comes to be imported."""
     from threadpoolctl import ThreadpoolController
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
+    """Inside the block, BLAS and LAPACK run on the caller's thread alone."""
     with _lock:  # the setting belongs to the process, so two callers must not restore each other's
-        counts = [library.get_num_threads() for library in _libraries()]
+        libraries = _libraries("scipy.linalg" in sys.modules)
+        counts = [library.get_num_threads() for library in libraries]
         try:
-            for library in _libraries():
+            for library in libraries:
                 library.set_num_threads(1)
             yield
         finally:
-            for library, count in zip(_libraries(), counts, strict=True):
+            for library, count in zip(libraries, counts, strict=True):
                 library.set_num_threads(count)
 
 
@@ -42,7 +46,7 @@ def multiply(a: Buffer, b: Buffer) -> Any:
     """Return ``a @ b``."""
     if a.shape[-2] * a.shape[-1] * b.shape[-1] not in _SHORT:
         return a @ b
-    with _one_thread():
+    with one_thread():
         return a @ b
 
 

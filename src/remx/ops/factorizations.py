@@ -1,10 +1,10 @@
 """The values of solvers and factorizations, on NumPy stacks of matrices, each by the method that suits its size.
 
-NumPy takes a whole stack in one call, but only as general matrices of float64. So a large matrix gets a call of its own
-to LAPACK's routine for its kind and type, and many tiny ones go to a kernel.
+NumPy takes a whole stack in one call, but only as general matrices of float64. So a large matrix is factorized by
+LAPACK in its own type, and substitution, like many tiny matrices, goes to a kernel.
 """
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -14,16 +14,21 @@ import numpy as np
 from remx import core
 from remx.compiler import Options
 from remx.compiler.program import uses_kernel
-from remx.core import Buffer
+from remx.core import Buffer, blas
 
 LARGE = 32
 _TINY, _MANY = 8, 128
 _WELL_CONDITIONED = 1e5
+_PREFIXES = {core.float32: "s", core.float64: "d"}
+_UNSHARED = range(64, 600)
+"""Rows for which a factorization would gain little by waking SciPy's threads, which then spin beside NumPy's."""
 
 
-def _routine(name: str, a: Buffer) -> Any:
-    library = import_module("scipy.linalg.blas" if name == "trsm" else "scipy.linalg.lapack")  # slow to import
-    return getattr(library, ("s" if a.dtype == core.float32 else "d") + name)
+def _call(name: str, a: Buffer, **options: Any) -> Any:
+    """Call a routine of LAPACK on a matrix, which it sees transposed."""
+    routine = getattr(import_module("scipy.linalg.lapack"), _PREFIXES[a.dtype] + name)  # slow to import
+    with blas.one_thread() if len(a) in _UNSHARED else nullcontext():
+        return routine(a.T, **options)
 
 
 def _are_many_and_tiny(a: Buffer, sides: int = 0) -> bool:
@@ -39,53 +44,75 @@ def _refuse_zeros(pivots: Buffer) -> None:
         raise np.linalg.LinAlgError("Singular matrix")
 
 
+def _substitute(a: Buffer, x: Buffer, lower: bool, unit: bool = False) -> None:
+    if not uses_kernel(True):
+        triangle = (np.tril if lower else np.triu)(a)
+        x[...] = np.linalg.solve(np.where(np.eye(a.shape[-1], dtype=bool) & unit, 1, triangle), x)
+    elif x.size:
+        import_module("remx.backends.cpu.kernels.substitution").substitute(a, x, lower, unit, Options().team_size)
+
+
+def _solve_large(a: Buffer, b: Buffer) -> tuple[Buffer, Buffer]:
+    """Return the solutions, and along a first axis the factors of the determinants."""
+    x, factors = np.empty(b.shape, b.dtype), np.empty((a.shape[-1], *a.shape[:-2]))
+    for index in np.ndindex(a.shape[:-2]):
+        triangles, exchanges, _ = _call("getrf", a[index].T)
+        factors[:, *index] = np.where(exchanges == np.arange(len(exchanges)), 1, -1) * triangles.diagonal()
+        if x.size and factors[:, *index].all():
+            order = list(range(len(exchanges)))
+            for row, other in enumerate(exchanges.tolist()):
+                order[row], order[other] = order[other], order[row]
+            x[index] = b[index][order]
+            _substitute(triangles, x[index], lower=True, unit=True)
+            _substitute(triangles, x[index], lower=False)
+    return x, factors
+
+
+def _eliminate(a: Buffer, b: Buffer) -> Any:
+    """Do as `_solve_large` does, at any size; or return None where NumPy is as quick."""
+    if a.shape[-1] >= LARGE:
+        return _solve_large(a, b)
+    return _by_kernel("eliminate", a, b) if _are_many_and_tiny(a, b.shape[-1]) else None
+
+
 def solve(a: Buffer, b: Buffer) -> Any:
     """Return the matrices ``x`` for which ``a @ x`` is `b`."""
-    if not _are_many_and_tiny(a, b.shape[-1]):
+    if (found := _eliminate(a, b)) is None:
         return np.linalg.solve(a, b)
-    x, pivots = _by_kernel("eliminate", a, b)
-    _refuse_zeros(pivots)
-    return x
+    _refuse_zeros(found[1])
+    return found[0]
 
 
 def substitute(a: Buffer, b: Buffer, lower: bool) -> Buffer:
     """Do as `solve` does with one triangle of large matrices."""
     _refuse_zeros(a.diagonal(0, -2, -1))
-    x = b.copy()
-    for index in np.ndindex(a.shape[:-2]) if x.size else ():  # BLAS sees each matrix transposed
-        _routine("trsm", a)(1, a[index].T, x[index].T, side=1, lower=not lower, overwrite_b=True)
+    _substitute(a, x := b.copy(), lower)
     return x
+
+
+def _identities(a: Buffer) -> Buffer:
+    return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
 
 
 def invert(a: Buffer) -> Any:
     """Return the inverses."""
-    if not _are_many_and_tiny(a):
+    if a.shape[-1] < LARGE and not _are_many_and_tiny(a):
         return np.linalg.inv(a)
-    return solve(a, np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape))
-
-
-def _invert_large(a: Buffer) -> Buffer:
-    inverses = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()
-    for index in np.ndindex(a.shape[:-2]):
-        _refuse_zeros(_routine("gesv", a)(a[index].T, inverses[index].T, overwrite_b=True)[0].diagonal())
-    return inverses
+    return solve(a, _identities(a))
 
 
 def _determinant_factors(a: Buffer) -> Any:
-    """Along a first axis, numbers whose product is the determinant; or None where NumPy is as quick."""
-    if _are_many_and_tiny(a):
-        return _by_kernel("eliminate", a, a[..., :0])[1]
-    if a.shape[-1] < LARGE:
-        return None
-    factors = np.empty((a.shape[-1], *a.shape[:-2]))
-    for index in np.ndindex(a.shape[:-2]):
-        triangles, rows, _ = _routine("getrf", a)(a[index].T)
-        factors[:, *index] = np.where(rows == np.arange(len(rows)), 1, -1) * triangles.diagonal()
-    return factors
+    found = _eliminate(a.mT if a.shape[-1] >= LARGE else a, a[..., :0])  # LAPACK wants columns
+    return None if found is None else found[1]
 
 
 def _sign_and_logarithm(factors: Buffer) -> tuple[Buffer, Buffer]:
     return np.sign(factors).prod(0) + 0, np.log(abs(factors)).sum(0)
+
+
+def _product(factors: Buffer) -> Any:
+    signs, logarithms = _sign_and_logarithm(factors)  # a plain product could overflow on the way
+    return signs * np.exp(logarithms)
 
 
 def log_determinant(a: Buffer) -> Any:
@@ -97,17 +124,24 @@ def determinant(a: Buffer) -> Any:
     """Return the determinants."""
     if (factors := _determinant_factors(a)) is None:
         return np.linalg.det(a)
-    signs, logarithms = _sign_and_logarithm(factors)  # a product could overflow on the way
-    return signs * np.exp(logarithms)
+    return _product(factors)
+
+
+def _determinants_and_inverses(a: Buffer) -> tuple[Buffer, Buffer]:
+    if a.shape[-1] < LARGE:
+        return determinant(a), invert(a)
+    inverses, factors = _solve_large(a, _identities(a))
+    _refuse_zeros(factors)
+    return _product(factors).astype(a.dtype), inverses
 
 
 def cofactors(a: Buffer) -> Any:
     """Return the derivatives of the determinants. Singular values give them where there is no reliable inverse."""
     with suppress(np.linalg.LinAlgError):
-        inverse = invert(a) if a.shape[-1] < LARGE else _invert_large(a)
-        if (abs(a).sum(-1).max(-1, initial=0) * abs(inverse).sum(-1).max(-1, initial=0) < _WELL_CONDITIONED).all():
-            if np.isfinite(result := determinant(a)[..., None, None] * inverse.mT).all() and result.any((-2, -1)).all():
-                return result
+        determinants, inverses = _determinants_and_inverses(a)
+        condition = abs(a).sum(-1).max(-1, initial=0) * abs(inverses).sum(-1).max(-1, initial=0)
+        if ((condition < _WELL_CONDITIONED) & np.isfinite(determinants) & (determinants != 0)).all():
+            return determinants[..., None, None] * inverses.mT
     u, values, vt = np.linalg.svd(a)
     others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
     return np.linalg.det(u @ vt)[..., None, None] * (u * others[..., None, :]) @ vt
@@ -120,7 +154,7 @@ def cholesky(a: Buffer) -> Any:
         if (factors[..., -1, -1] > 0).all():  # a failure spoils all that follows it
             return factors
     elif a.shape[-1] >= LARGE:
-        factors, potrf = a.copy(), _routine("potrf", a)
-        if not any(potrf(factors[index].T, overwrite_a=True)[1] for index in np.ndindex(a.shape[:-2])):
+        factors = a.copy()
+        if not any(_call("potrf", factors[index], overwrite_a=True)[1] for index in np.ndindex(a.shape[:-2])):
             return factors
     return np.linalg.cholesky(a)  # which also reports the failures

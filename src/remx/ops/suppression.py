@@ -47,7 +47,7 @@ def survivors(boxes: Buffer, threshold: float, classes: Buffer | None = None, li
         if classes is not None:
             clashes &= classes[block, None] == classes[block]
         alive = np.ones(len(block), bool)
-        for box in clashes.any(1).nonzero()[0].tolist():
+        for box in np.nonzero(clashes.any(1))[0].tolist():
             if alive[box]:
                 alive[clashes[box]] = False
         kept = np.concatenate([kept, block[alive]])

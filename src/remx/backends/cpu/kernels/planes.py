@@ -23,8 +23,6 @@ from remx.backends.cpu.language import (
     as_value,
     constant,
     int32,
-    int64,
-    local_array,
     loop,
     maximum,
     minimum,
@@ -33,7 +31,6 @@ from remx.backends.cpu.language import (
     target,
     type_of,
     vector_loop,
-    when,
 )
 from remx.backends.cpu.native import Native, Target, View, selects
 from remx.backends.cpu.steps import Kernel, Step
@@ -154,8 +151,7 @@ class PlanePoolGradientKernel(_PlaneKernel):
         self, x: Pointer, dy: Pointer, dx: Pointer, axes: Sequence[Axis], spans: Sequence[tuple[Value, Value]]
     ) -> None:
         across, lanes = axes[-1], self._lanes
-        winners = local_array(int32, lanes)
-        for first in loop(0, across.positions, lanes):
+        for first, mask in vector_loop(0, across.positions, lanes):
             strip = self._strip(across, first)
             tops = [Variable(-inf, x.element.vector(lanes)) for _ in strip]
             places = [Variable(_NOWHERE, int32.vector(lanes)) for _ in strip]
@@ -165,10 +161,22 @@ class PlanePoolGradientKernel(_PlaneKernel):
                     beats = own & (_beats(values, top.value) | (place.value == _NOWHERE))
                     here = (row + column).cast(int32) + constant(range(lanes), int32)
                     top.value, place.value = select(beats, values, top.value), select(beats, here, place.value)
-            winners.store(reduce(_first_largest, zip(self._taps(tops), self._taps(places), strict=True))[1])
-            for lane in loop(minimum(across.positions - first, lanes)):
-                with when(winners[lane] != _NOWHERE):
-                    dx[winners[lane].cast(int64)] += dy[first + lane]
+            winners = reduce(_first_largest, zip(self._taps(tops), self._taps(places), strict=True))[1]
+            shares = (dy + first).load(lanes, mask)
+            for piece, (column, own) in enumerate(strip):
+                claims = [*self._claims(piece, winners, shares)]
+                for row in _rows(axes, spans):
+                    here = (row + column).cast(int32) + constant(range(lanes), int32)
+                    gains = [select(place == here, share, 0) for place, share in claims]
+                    (dx + row + column).store(reduce(Value.__add__, gains, (dx + row + column).load(lanes, own)), own)
+
+    def _claims(self, piece: int, winners: Value, shares: Value) -> Iterator[tuple[Value, Value]]:
+        """For the columns in one vector of a strip, the winner and the gradient of each window that may cover them."""
+        lanes = self._lanes
+        for back in range(-(-self.size // self.stride)):
+            windows = [(piece * lanes + lane) // self.stride - back for lane in range(lanes)]
+            picks = [window if 0 <= window < lanes else lanes for window in windows]
+            yield shuffle(winners, picks, constant(_NOWHERE, winners.type)), shuffle(shares, picks)
 
     def _to_all(self, dy: Pointer, dx: Pointer, axes: Sequence[Axis], spans: Sequence[tuple[Value, Value]]) -> None:
         """Each pixel of a row gains from the window that last began at or before it, and from a few earlier ones."""
