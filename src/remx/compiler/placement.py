@@ -6,7 +6,9 @@ written in place, and neither does an output.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
@@ -135,16 +137,24 @@ class Placement:
         self._offer_updates(targets)
         for node in reversed(self._nodes):
             self._choose_homes(node)
+        unwritten = defaultdict[Node, list[tuple[Tensor, View]]](list)
+        for tensor, view in zip(graph.outputs, outputs, strict=True):
+            unwritten[tensor.node].append((tensor, view))
         for node in self._nodes:
             self._place(node)
+            # An output is copied while it is still in a cache, which also frees its block for the next.
+            for tensor, view in unwritten.pop(node, ()):
+                self._copy(self._views[tensor], view, node.label)
+        for tensor, view in chain.from_iterable(unwritten.values()):
+            self._copy(self._views[tensor], view, tensor.node.label)
 
         # A new value that is a view of an input is set aside, as that input may be overwritten before it is read.
         written = {view.address.region for view in targets}
-        sources = [self._views[x] for x in graph.outputs] + [
+        sources = [
             self._densified(x) if (view := self._views[x]) != target and view.address.region in written else view
             for x, target in zip(graph.updates.values(), targets, strict=True)
         ]
-        for source, target, tensor in zip(sources, outputs + targets, graph.results, strict=True):
+        for source, target, tensor in zip(sources, targets, graph.updates.values(), strict=True):
             self._copy(source, target, tensor.node.label)
 
     def _dense(self, tensor: Tensor, region: int | None = None) -> View:
