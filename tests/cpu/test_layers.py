@@ -445,10 +445,19 @@ def test_first_in_order_and_sorting(shape, count, descending, any_isa):
     np.testing.assert_array_equal(ArgSort(0, descending).evaluate(x.T), order.T)
 
 
+WINDOWS = {
+    "overlapping": core.Window((3, 2), (2, 1), (1, 1), ((1, 2), (0, 1))),
+    "tiling": core.Window((2, 3), (2, 3), (1, 1), ((0, 0), (1, 0))),
+    "falling short": core.Window((2, 2), (2, 2), (1, 1), ((0, 0), (0, 0))),
+    "with gaps": core.Window((2, 2), (2, 3), (1, 1), ((0, 0), (0, 0))),
+}
+
+
 @pytest.mark.parametrize("kind", ["max", "sum"])
-def test_pooling(kind, any_isa):
-    pool = core.Pool(kind, core.Window((3, 2), (2, 1), (1, 1), ((1, 2), (0, 1))))
-    assert "PoolGradientKernel" in check(pooled_with_gradient(pool), normal((2, 6, 5, 83)))
+@pytest.mark.parametrize("name", WINDOWS)
+def test_pooling(name, kind, any_isa):
+    x = np.round(normal((2, 6, 5, 115))[0] * 2)
+    assert "PoolGradientKernel" in check(pooled_with_gradient(core.Pool(kind, WINDOWS[name])), [x])
 
 
 PLANES = {

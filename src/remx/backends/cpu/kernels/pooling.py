@@ -18,6 +18,7 @@ from remx.backends.cpu.language import (
     as_value,
     boolean,
     constant,
+    first_lanes,
     float32,
     fma,
     loop,
@@ -27,6 +28,7 @@ from remx.backends.cpu.language import (
     target,
     type_of,
     vector_loop,
+    when,
 )
 from remx.backends.cpu.native import Layout, Native, Producer, Target, View, selects
 from remx.backends.cpu.steps import Argument, Kernel, Step
@@ -135,25 +137,49 @@ def clear_channels(dx: Pointer, pixels: Value, first: Value, channels: Value) ->
 
 
 def spread_over_window(
-    kind: Literal["max", "sum"], pixels: Pixels, dy: Pointer, x: Pointer, dx: Pointer, first: Value, channels: Value
+    kind: Literal["max", "sum"],
+    pixels: Pixels,
+    dy: Pointer,
+    x: Pointer,
+    dx: Pointer,
+    first: Value,
+    channels: Value,
+    adds: bool = True,
 ) -> None:
-    """Add the gradient of one pooled pixel to those of its window, in a task's channels."""
-    lanes, ahead = target().lanes, AHEAD // GRADIENT_CHANNELS * channels
-    for channel, mask in _own_channels(first, channels):
-        share = (dy + channel).load(lanes, mask)
-        (dy + channel + ahead).prefetch()
+    """Add the gradient of one pooled pixel to those of its window, in a task's channels, or else overwrite them."""
+    lanes, ahead = target().lanes, _pixels_ahead(minimum(channels, GRADIENT_CHANNELS)) * channels
+    for starts, masks in _in_blocks(first, minimum(first + GRADIENT_CHANNELS, channels)):
+        vectors = list(zip(starts, masks, strict=True))
+        shares = [(dy + channel).load(lanes, mask) for channel, mask in vectors]
+        for channel in starts:
+            (dy + channel + ahead).prefetch()
         if kind == "max":
-            largest, unclaimed = Variable(-inf, float32.vector(lanes)), Variable(True, boolean.vector(lanes))
+            largest = [Variable(-inf, float32.vector(lanes)) for _ in vectors]
+            unclaimed = [Variable(True, boolean.vector(lanes)) for _ in vectors]
             for pixel, _ in pixels():
-                (x + pixel * channels + channel + ahead).prefetch()
-                largest.value = maximum(largest.value, (x + pixel * channels + channel).load(lanes, mask))
+                for (channel, mask), own in zip(vectors, largest, strict=True):
+                    (x + pixel * channels + channel + ahead).prefetch()
+                    own.value = maximum(own.value, (x + pixel * channels + channel).load(lanes, mask))
         for pixel, weight in pixels():
-            offset, part = pixel * channels + channel, share if weight is None else share * weight
-            if kind == "max":
-                value = (x + offset).load(lanes, mask)
-                wins = ((value == largest.value) | (value != value)) & unclaimed.value
-                part, unclaimed.value = select(wins, share, 0), unclaimed.value & ~wins
-            (dx + offset).store((dx + offset).load(lanes, mask) + part, mask)
+            for i, (channel, mask) in enumerate(vectors):
+                offset, part = pixel * channels + channel, shares[i] if weight is None else shares[i] * weight
+                if kind == "max":
+                    value = (x + offset).load(lanes, mask)
+                    wins = ((value == largest[i].value) | (value != value)) & unclaimed[i].value
+                    part, unclaimed[i].value = select(wins, shares[i], 0), unclaimed[i].value & ~wins
+                if not adds:
+                    (dx + offset + ahead).prefetch(write=True)
+                (dx + offset).store((dx + offset).load(lanes, mask) + part if adds else part, mask)
+
+
+def _in_blocks(first: Value, end: Value) -> Iterator[tuple[list[Value], list[Value | None]]]:
+    """Loop over channels, two vectors at a time, with the start and the mask of each."""
+    lanes = target().lanes
+    whole = end - (end - first) % (2 * lanes)
+    for channel in loop(first, whole, 2 * lanes):
+        yield [channel, channel + lanes], [None, None]
+    with when(whole < end):
+        yield [whole, whole + lanes], [first_lanes(end - whole - i, lanes) for i in (0, lanes)]
 
 
 @dataclass(frozen=True)
@@ -188,10 +214,11 @@ class PoolKernel(Kernel):
 
 @dataclass(frozen=True)
 class PoolGradientKernel(Kernel):
-    """Windows overlap, so a task takes a whole image, for some of the channels."""
+    """Windows may overlap, so a task takes a whole image, for some of the channels."""
 
     kind: Literal["max", "sum"]
     rank: int
+    overlapping: bool
 
     def body(
         self, task: Int, scratch: Bytes, dy: Floats, x: Floats, dx: Floats, channels: Int, words: Arguments
@@ -201,10 +228,14 @@ class PoolGradientKernel(Kernel):
         image, first = task // blocks, task % blocks * GRADIENT_CHANNELS
         area = prod((axis.extent for axis in axes), start=as_value(1))
         lines = prod([axis.positions for axis in axes[:-1]])
-        clear_channels(dx + image * area * channels, area, first, channels)
+        is_tiled = as_value(not self.overlapping)
+        for axis in axes:
+            is_tiled &= (axis.size == axis.stride) & (axis.span(axis.positions - 1)[1] == axis.extent)
+        with when(~is_tiled):
+            clear_channels(dx + image * area * channels, area, first, channels)
         for line in loop(image * lines, (image + 1) * lines):
             for row, pixels in _windows(axes, line):
-                spread_over_window(self.kind, pixels, dy + row * channels, x, dx, first, channels)
+                spread_over_window(self.kind, pixels, dy + row * channels, x, dx, first, channels, self.overlapping)
 
 
 @dataclass(frozen=True)
@@ -255,7 +286,8 @@ class NativePoolGradient(Native):
             *axis_words(window, x.shape[1:-1]),
         )
         tasks = x.shape[0] * -(-x.shape[-1] // GRADIENT_CHANNELS)
-        return [Step(PoolGradientKernel(self.pool.kind, len(window.size)), words, tasks)]
+        overlapping = any(size > stride for size, stride in zip(window.size, window.stride, strict=True))
+        return [Step(PoolGradientKernel(self.pool.kind, len(window.size), overlapping), words, tasks)]
 
 
 def is_planar(pool: Pool, x: Tensor) -> bool:
