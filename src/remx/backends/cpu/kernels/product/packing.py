@@ -15,7 +15,6 @@ from remx.backends.cpu.kernels.product.transforms import Transform, nested
 from remx.backends.cpu.language import (
     Arguments,
     Floats,
-    Index,
     Int,
     Pointer,
     Value,
@@ -47,7 +46,7 @@ _FLOATS_PER_TASK = 16384
 _EXPONENT_BITS = 0x7F800000
 _LONGEST_SPAN = 1024
 _MOST_PARTS = 16
-_CHANNELS_AHEAD = 16
+_FILTERS_AHEAD = 32
 
 Pair = tuple[Value, Value]
 Order = Literal["columns", "depth", "taps", "scattered"]
@@ -106,10 +105,14 @@ class Pack(Native):
             order = "taps"
         parts = ceil_div(layout.panel_size * packed.shape[0] // groups, _FLOATS_PER_TASK)
         part_channels = round_up(ceil_div(channels, parts), 16)
-        if order == "columns":  # a few lines at a time, for all panels, so that the source is read nearly in order
+        # The source is read nearly in order: a few channels at a time for all panels, or else many for one panel.
+        by_channels = order == "columns" or (order == "taps" and source.strides[1] < source.strides[2])
+        if order == "taps":
+            part_channels = 8 if by_channels else max(part_channels, 128)
+        elif by_channels:
             part_channels = min(part_channels, 32)
         words = *source.strides[:3], channels, part_channels, lowest, span, *(x for tap in taps for x in tap)
-        kernel = _CopyPanels(replace(self.format, max_depth=0), order, self.transforms)
+        kernel = _CopyPanels(replace(self.format, max_depth=0), order, by_channels, self.transforms)
         pieces = groups * layout.across * ceil_div(channels, part_channels)
         per_task = ceil_div(_FLOATS_PER_TASK * pieces, prod(packed.shape))
         arguments: tuple[Argument, ...] = packed.address, *layout, pieces, per_task, source.address, *words
@@ -168,6 +171,8 @@ def _each_piece(task: Value, pieces: Value, per_task: Value, extents: Sequence[V
 class _CopyPanels(Kernel):
     format: PanelFormat
     order: Order
+    by_channels: bool
+    """Whether the source holds all the columns of one channel after another."""
     transforms: tuple[Transform, ...]
 
     def body(
@@ -184,11 +189,8 @@ class _CopyPanels(Kernel):
     ) -> None:
         taps = [(rest.integer(), rest.integer()) for _ in range(3)]
         width, lanes = self.format.width, target().lanes
-        points, parts = (
-            prod(each.filter_points for each in self.transforms),
-            ceil_div(source.channels, source.part_channels),
-        )
-        nesting = -1 if self.order == "columns" else 1
+        points = prod(each.filter_points for each in self.transforms)
+        parts, nesting = ceil_div(source.channels, source.part_channels), -1 if self.by_channels else 1
         for group, *piece in _each_piece(task, pieces, per_task, (layout.across, parts)[::nesting]):
             index, part = piece[::nesting]
             first = part * source.part_channels
@@ -197,7 +199,7 @@ class _CopyPanels(Kernel):
             for j in loop(0, width, lanes):
                 column = index * width + j
                 offset = group * source.group_stride + first * source.channel_stride + column * source.column_stride
-                strip = _Strip(self.order, matrices + offset, layout.columns - column, source, scratch)
+                strip = _Strip(self, matrices + offset, layout.columns - column, source, scratch)
                 if self.transforms:
                     self._transform(strip, count, taps[-len(self.transforms) :], panel + j, layout.size)
                 elif self.order == "depth":
@@ -240,36 +242,43 @@ def _each_tap(taps: Sequence[Pair]) -> Iterator[Pair]:
 class _Strip:
     """Reads one vector's worth of the source's columns. Those beyond `columns` read as zero."""
 
-    def __init__(self, order: Order, start: Pointer, columns: Value, source: _Source[Value], scratch: Pointer) -> None:
-        self.start, self._order, self._columns, self._source, self._scratch = start, order, columns, source, scratch
+    def __init__(
+        self, kernel: _CopyPanels, start: Pointer, columns: Value, source: _Source[Value], scratch: Pointer
+    ) -> None:
+        self.start, self._kernel, self._columns, self._source, self._scratch = start, kernel, columns, source, scratch
 
     def channel(self, k: Value) -> Callable[[Value], Value]:
         """What reads the tap of channel `k` that lies at some offset."""
         source, lanes = self._source, target().lanes
         start = self.start + k * source.channel_stride
-        if self._order == "columns":
+        if self._kernel.order == "columns":
             return lambda at: (start + at).load(lanes, first_lanes(self._columns, lanes))
-        if self._order == "taps":
-            ahead = _CHANNELS_AHEAD * source.channel_stride
-            self.transpose(start + source.lowest, source.span, self._scratch, lanes, ahead, overrun=True)
+        if self._kernel.order == "taps":
+            self._prefetch_run(start + source.lowest, k)
+            self.transpose(start + source.lowest, source.span, self._scratch, lanes, overrun=True)
             return lambda at: (self._scratch + (at - source.lowest) * lanes).load(lanes)
         read = strided_reader(source.column_stride, self._columns)
         return lambda at: read(start + at)
 
-    def transpose(
-        self, start: Pointer, count: Value, rows: Pointer, pitch: int, ahead: Index = 64, overrun: bool = False
-    ) -> None:
-        """Turn `count` adjacent elements of each column into as many rows, or a few more if `overrun`.
+    def _prefetch_run(self, start: Pointer, k: Value) -> None:
+        """Ask for as many filters as one channel of the strip has, but for ones that lie next to each other."""
+        source, lanes = self._source, target().lanes
+        step = source.column_stride if self._kernel.by_channels else source.channel_stride
+        if not self._kernel.by_channels:  # each column has its turn
+            start += k % lanes * (source.column_stride - step)
+        for offset in loop(_FILTERS_AHEAD * step, (_FILTERS_AHEAD + lanes) * step, 16):
+            (start + offset).prefetch()
 
-        What lies `ahead` of them is prefetched.
-        """
+    def transpose(self, start: Pointer, count: Value, rows: Pointer, pitch: int, overrun: bool = False) -> None:
+        """Turn `count` adjacent elements of each column into as many rows, or a few more if `overrun`."""
         lanes = target().lanes
         offsets = [minimum(self._columns - 1, i) * self._source.column_stride for i in range(lanes)]
         present = first_lanes(self._columns, lanes)
         for k in loop(0, count, lanes):
             mask = first_lanes(count - k, lanes)
-            for column in loop(lanes):  # unrolled, this would double the time to compile
-                (start + (k + ahead + column * self._source.column_stride)).prefetch(2)
+            if self._kernel.order == "depth":
+                for column in loop(lanes):  # unrolled, this would double the time to compile
+                    (start + (k + 64 + column * self._source.column_stride)).prefetch(2)
             block = transpose_lanes([(start + k + offset).load(lanes, mask) for offset in offsets])
             whole = constant(True, mask.type.element) if overrun else count - k >= lanes
             with when(whole):
