@@ -167,6 +167,16 @@ def test_kernels_on_odd_shapes(name, force):
     check_family(name, force, range(9))
 
 
+@pytest.mark.parametrize(("stride", "after"), [(1, 0), (2, 0), (3, 1), (2, 2)])
+def test_pointwise_weight_gradient(stride, after):
+    window = core.Window((1, 1), (stride, stride), (1, 1), ((0, after), (0, 0)))
+    gradient = ConvolutionWeightGradient(window, 1)
+    arrays = normal((3, 7, 6, 95), (3, *window.positions((7, 6)), 96))
+    got, names = run(gradient, arrays)
+    assert_close(got, exact(gradient, arrays), 1e-5)
+    assert stride > 1 or "Copy" not in names
+
+
 @pytest.mark.parametrize("method", AMX_HALVES)
 @pytest.mark.parametrize("name", [name for name, (kernel, *_) in FAMILIES.items() if kernel == "Blocked"])
 def test_kernels_on_amx(name, method, force):

@@ -47,6 +47,8 @@ from remx.core.tensor import Node
 
 _FEW_CHANNELS = 8
 _TYPICAL_BATCH, _TYPICAL_EXTENT = 2, 32
+_TRANSPOSING_RESULT = 1.3
+"""Cycles for each float."""
 _WINOGRAD_MARGIN = 0.9
 """It costs memory and accuracy, so it must win clearly."""
 
@@ -119,7 +121,7 @@ def select_weight_gradient(node: Node, target: Target) -> Tensor | None:
 
 
 def _correlate(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, target: Target) -> Tensor:
-    channels, columns, size = x.shape[-1] // groups, dy.shape[-1] // groups, tuple(slide.size for slide in sweep)
+    channels, columns = x.shape[-1] // groups, dy.shape[-1] // groups
     # In a backward pass every image is an input of the graph. Those that no layer made have few channels.
     machine = machine_for(target, layer=True, raw=channels < _FEW_CHANNELS)
     if machine.amx == "amx_split" and is_raw(x) and not is_passed_back(dy, target):
@@ -132,6 +134,26 @@ def _correlate(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, target: Target)
         best = plan_winograd_gradient(machine.for_winograd, x.shape[0], sweep, channels, columns)
         if best and best.cycles < _to_beat(plan) * x.shape[0] / images:
             return winograd_gradient(x, dy, sweep, best, machine.for_winograd)
+    if groups == 1 and (samples := _sampled(x, sweep)) is not None:
+        # With the roles exchanged, the sums come out in the weight's order and need not be transposed.
+        exchanged = plan_product(machine, problem._replace(rows=columns, columns=channels))
+        if exchanged.cycles < plan.cycles + _TRANSPOSING_RESULT * channels * columns / machine.threads:
+            plain = tuple(slide._replace(stride=1) for slide in sweep)
+            return core.swap_axes(_correlate_directly(dy, samples, plain, 1, exchanged, images), 0, -1)
+    return _correlate_directly(x, dy, sweep, groups, plan, images)
+
+
+def _sampled(x: Tensor, sweep: Sweep) -> Tensor | None:
+    """The pixels that a sweep reads, if there is one for each result."""
+    kept = [range(0, len(slide.results) * slide.stride, slide.stride) for slide in sweep]
+    axes = zip(sweep, kept, x.shape[1:-1], strict=True)
+    if any(slide.size > 1 or slide.before or pixels[-1] >= extent for slide, pixels, extent in axes):
+        return None
+    return core.slice_region(x, (range(x.shape[0]), *kept, range(x.shape[-1])))
+
+
+def _correlate_directly(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, plan: Plan, images: int) -> Tensor:
+    channels, columns, size = x.shape[-1] // groups, dy.shape[-1] // groups, tuple(slide.size for slide in sweep)
     x, sweep, joined = _join_taps(x, sweep, groups)
     leading = (size[-1], channels, *size[:-1]) if joined else (channels, *size)
     correlate = Correlate((*leading, dy.shape[-1]), (plan,), (sweep,), groups, joined)
