@@ -66,6 +66,8 @@ def unpacked_step(cells: Cells, operands: Operands, epilogue: Epilogue | None, o
 
 class _Cell(NamedTuple):
     left: list[Pointer]
+    next_left: Pointer
+    """Where the rows of the cell below start."""
     right: Pointer
     depth: Strided[Value]
     rows: list[Value]
@@ -110,7 +112,8 @@ class _Unpacked(Kernel):
                 b + (group * groups.right + across * columns.right),
                 [group * rows.extent + row for row in own],
             )
-            self._compute(_Cell(left, right, depth, results, across * self.width, columns, output))
+            next_left = left[0] + self.rows * rows.left
+            self._compute(_Cell(left, next_left, right, depth, results, across * self.width, columns, output))
             odometer.advance()
 
     def _compute(self, cell: _Cell) -> None:
@@ -160,6 +163,8 @@ class Strips(_Unpacked):
                 line, at = cell.right + k * cell.depth.right, k * cell.depth.left
                 for offset in range(0, self.width, 16) if self.streams else ():
                     (line + offset + _STEPS_AHEAD * cell.depth.right).prefetch()
+                if self.by_rows and self.rows > 1:  # as a rule the next rows are adjacent, and so one run
+                    (cell.next_left + k * self.rows).prefetch(2)
                 b = [(line + offset).load(lanes, mask) for offset, mask in zip(offsets, masks, strict=True)]
                 for start, totals in zip(cell.left, sums, strict=True):
                     a = splat(start[at], lanes)
