@@ -286,6 +286,10 @@ def two_depthwise(x, first, second, scale):
     return convolve(convolve(x, first, 1, 2), second, 3) * scale
 
 
+def cut_at_the_narrow_image(x, widen, depthwise, narrow):
+    return convolve(convolve(convolve(convolve(convolve(x, widen), depthwise), narrow), widen), depthwise, 2)
+
+
 def two_separable(x, first, widen, narrow, second, last):
     return convolve(convolve(convolve(convolve(convolve(x, first), widen), narrow), second, 2), last)
 
@@ -297,6 +301,7 @@ def two_separable(x, first, widen, narrow, second, last):
         (stem_and_pool, [(3, 3, 101, 37), (40, 3, 7, 7)]),
         (bottleneck, [(3, 25, 13, 8), (56, 8, 1, 1), (56, 1, 3, 3), (8, 56, 1, 1)]),
         (two_depthwise, [(1, 130, 23, 21), (21, 1, 3, 3), (21, 1, 2, 2), (1, 43, 8, 1)]),
+        (cut_at_the_narrow_image, [(1, 70, 21, 8), (56, 8, 1, 1), (56, 1, 3, 3), (8, 56, 1, 1)]),
         (
             two_separable,
             [(2, 45, 13, 16), (16, 1, 3, 3), (64, 16, 1, 1), (16, 64, 1, 1), (16, 1, 3, 3), (64, 16, 1, 1)],

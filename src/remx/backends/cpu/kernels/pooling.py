@@ -246,7 +246,7 @@ class NativePool(Producer):
 
     pool: Pool
 
-    def infer(self, x: Tensor) -> Spec:
+    def infer(self, x: Tensor, *operands: Tensor) -> Spec:
         return Spec(self.pool.infer(x).shape, float32_dtype)
 
     def input_layout(self, position: int) -> Layout:

@@ -4,10 +4,11 @@ Each thread takes an equal share of the lines of the last layer. Between two lay
 the lines that the next band needs again to its front. So only where two shares meet is a line computed twice.
 """
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import prod
+from math import inf, prod
 from typing import NamedTuple, TypeAlias
 
 from remx.backends.cpu.driver import SideBySide
@@ -22,7 +23,7 @@ from remx.backends.cpu.kernels.product.separable import Separable
 from remx.backends.cpu.kernels.product.stem import Stem
 from remx.backends.cpu.native import Layout, Native, Target, View, selects
 from remx.backends.cpu.steps import Step
-from remx.core import Shape, Spec, Tensor, float32
+from remx.core import Shape, Spec, Tensor, float32, reshape
 from remx.core.movement import Reshape
 from remx.core.shapes import dense_strides
 from remx.core.tensor import Node
@@ -30,6 +31,12 @@ from remx.lazy import cached_property
 
 _Local: TypeAlias = Stem | Depthwise | Separable | NativePool | Product | UnpackedProduct
 """The primitives whose lines depend on a few lines of their first input, and that do little work for each byte."""
+
+_MOVING, _TO_CACHE, _TO_MEMORY = 0.12, 0.35, 1
+"""Cycles to move a float to the front of its buffer, and to send it to the shared cache or to memory and back."""
+
+_RESTART = 500
+"""Cycles that a layer loses on each band."""
 
 
 class _Layer(NamedTuple):
@@ -40,6 +47,8 @@ class _Layer(NamedTuple):
     """Over the lines."""
     others: int
     """How many inputs it has beside the image."""
+    operand: Shape
+    """The shape in which the primitive takes the image."""
 
     @property
     def granule(self) -> int:
@@ -109,7 +118,7 @@ def _layer_of(node: Node) -> _Layer | None:
         slide, source = Slide(range(result[1]), 1, 1, 1, 0), (*result[:3], source[-1])
     else:
         return None
-    layer = _Layer(primitive, source, result, slide, others)
+    layer = _Layer(primitive, source, result, slide, others, node.inputs[0].shape)
     if isinstance(primitive, Depthwise) and len(primitive.sweeps) > 1 or slide.results != range(result[1]):
         return None
     return layer if slide.size and layer.reads(range(1)) and layer.reads(slide.results[-1:]) else None
@@ -167,16 +176,25 @@ class Bands(Native):
     @cached_property
     def _height(self) -> int:
         room = caches().level2 * 5 // 8 // 4
-        return max([height for height in range(1, 65) if sum(self._buffers(height, True)) <= room], default=1)
+        return max(bisect(range(1, 65), room, key=lambda height: sum(self._buffers(height, True))), 1)
 
     @property
-    def pays(self) -> bool:
+    def _pays(self) -> bool:
         """Whether the buffers fit the cache, the shares are even, and few lines are computed twice."""
         if (lines := prod(self.layers[-1].result[:2]) // self.threads) < 6:
             return False
         shared, once = self._buffers(lines), self._buffers(2 * lines)
         twice = sum(2 * a - b for a, b in zip(shared, once, strict=True))
         return 4 * sum(self._buffers(1)) <= caches().level2 * 3 // 4 and twice <= sum(shared) // 5
+
+    @property
+    def overhead(self) -> float:
+        """The cycles that are lost between bands, or infinity if these layers cannot go together."""
+        if not self._pays:
+            return inf
+        images, lines = self.layers[-1].result[:2]
+        moved = 2 * sum(self._buffers(1, True)) - sum(self._buffers(2, True))
+        return images * ceil_div(lines, self._height) * (moved * _MOVING + len(self.layers) * _RESTART)
 
     def steps(self, inputs: Sequence[View], outputs: Sequence[View]) -> Sequence[Step | SideBySide]:
         (result, workspace), (images, lines) = outputs, self.layers[-1].result[:2]
@@ -244,7 +262,10 @@ def _move_to_front(buffer: View, distance: int, count: int) -> Iterator[Step]:
 @selects(Product, "band")
 @selects(UnpackedProduct, "band")
 def join_layers(node: Node, target: Target) -> Tensor | None:
-    """A layer joins the one before it, if it alone reads an image that is too large for the cores' own caches."""
+    """A layer joins those before it, if it alone reads an image that is too large for the cores' own caches.
+
+    More layers mean lower bands, so it may take only the last few, from a smaller image on.
+    """
     image = node.inputs[0]
     if 4 * image.size < target.threads * caches().level2 * 5 // 8 or not (layer := _layer_of(node)):
         return None
@@ -258,5 +279,21 @@ def join_layers(node: Node, target: Target) -> Tensor | None:
         earlier = (first,)
     else:
         return None
-    bands = Bands((*earlier, layer), target.threads)
-    return bands.apply(*image.node.inputs, *node.inputs[1:])[0] if bands.pays else None
+    layers, (source, *others) = (*earlier, layer), (*image.node.inputs, *node.inputs[1:])
+    cut = min(range(len(layers)), key=lambda cut: _cost_of_cut(layers, cut, target.threads))
+    if cut == len(earlier):
+        return None
+    for run in filter(None, (layers[:cut], layers[cut:])):
+        count = sum(each.others for each in run)
+        primitive = Bands(run, target.threads) if len(run) > 1 else run[0].primitive
+        source, others = primitive.apply(reshape(source, run[0].operand), *others[:count])[0], others[count:]
+    return source
+
+
+def _cost_of_cut(layers: tuple[_Layer, ...], cut: int, threads: int) -> float:
+    """The cycles lost if the layers from `cut` on have bands of their own. The image before them is stored whole."""
+    stored = prod(layers[cut].source) if cut else 0
+    runs = [Bands(run, threads) for run in (layers[:cut], layers[cut:]) if len(run) > 1]
+    return stored * (_TO_CACHE if 4 * stored <= caches().level3 // 2 else _TO_MEMORY) + sum(
+        run.overhead for run in runs
+    )
