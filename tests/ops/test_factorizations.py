@@ -62,3 +62,19 @@ def test_substitution_stays_inside_its_matrices(lower, limit, monkeypatch):
     for in_front in (False, True):
         substitute(guarded(a, in_front), x := guarded(b, in_front), lower, False, 2)
         assert_allclose((np.tril if lower else np.triu)(a) @ x, b, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["eigh", "qr", "svd"])
+@pytest.mark.parametrize("shape", [(40, 40), (2, 1, 70, 70)])
+def test_large_decompositions_agree_with_numpy(name, shape):
+    a = np.random.default_rng(0).standard_normal(shape)[..., : None if name == "eigh" else -3]
+    expected = np.linalg.svd(a, full_matrices=False) if name == "svd" else getattr(np.linalg, name)(a)
+    for got, wanted in zip(getattr(factorizations, name)(a), expected, strict=True):
+        assert_allclose(got if name == "qr" else abs(got), wanted if name == "qr" else abs(wanted), atol=1e-9)
+
+
+@pytest.mark.parametrize("cutoff", [1e-12, 0.5])
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_pseudo_inverses_find_the_rank(repeats, cutoff):
+    a = np.random.default_rng(0).integers(-9, 9, (2, 40, 130)).repeat(repeats, 1).astype(np.float32)
+    assert_allclose(factorizations.pseudo_inverse(a, np.float32(cutoff), False), np.linalg.pinv(a, cutoff), atol=1e-6)

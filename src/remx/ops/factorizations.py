@@ -4,7 +4,8 @@ NumPy takes a whole stack in one call, but only as general matrices of float64. 
 LAPACK in its own type, and substitution, like many tiny matrices, goes to a kernel.
 """
 
-from contextlib import nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -18,21 +19,60 @@ from remx.core import Buffer, blas
 
 LARGE = 32
 _TINY, _MANY = 8, 128
-_WELL_CONDITIONED = 1e5
+_WELL_CONDITIONED, _SURELY_FULL_RANK = 1e5, 1e-3
 _PREFIXES = {core.float32: "s", core.float64: "d"}
 _UNSHARED = range(64, 600)
-"""Rows for which a factorization would gain little by waking SciPy's threads, which then spin beside NumPy's."""
+"""Rows for which a factorization would gain little by waking more threads, which then spin beside remx's own."""
+
+
+def _threads_for(a: Buffer) -> AbstractContextManager[None]:
+    return blas.one_thread() if max(a.shape[-2:]) in _UNSHARED else nullcontext()
 
 
 def _call(name: str, a: Buffer, **options: Any) -> Any:
     """Call a routine of LAPACK on a matrix, which it sees transposed."""
     routine = getattr(import_module("scipy.linalg.lapack"), _PREFIXES[a.dtype] + name)  # slow to import
-    with blas.one_thread() if len(a) in _UNSHARED else nullcontext():
+    with _threads_for(a):
         return routine(a.T, **options)
 
 
+def _decompose(name: str, a: Buffer, options: Mapping[str, Any], large: Mapping[str, Any]) -> Any:
+    """Call a function that NumPy and SciPy both have, with the `options` of the one, or those for `large` matrices."""
+    if min(a.shape[-2:]) < LARGE or not a.size or not np.isfinite(a).all():
+        return getattr(np.linalg, name)(a, **options)
+    function = getattr(import_module("scipy.linalg"), name)
+    with _threads_for(a):
+        results = [function(matrix, check_finite=False, **large) for matrix in a.reshape(-1, *a.shape[-2:])]
+    return [np.stack(parts).reshape(*a.shape[:-2], *parts[0].shape) for parts in zip(*results, strict=True)]
+
+
+def eigh(a: Buffer) -> Any:
+    """Return the eigenvalues and the eigenvectors of symmetric matrices, given by their lower triangles."""
+    return _decompose("eigh", a, {}, {"driver": "evd"})
+
+
+def qr(a: Buffer) -> Any:
+    """Return the factors with orthonormal columns, and the upper triangular ones."""
+    return _decompose("qr", a, {}, {"mode": "economic"})
+
+
+def svd(a: Buffer) -> Any:
+    """Return the reduced singular value decompositions."""
+    return _decompose("svd", a, {"full_matrices": False}, {"full_matrices": False})
+
+
+def pseudo_inverse(a: Buffer, cutoff: Buffer, hermitian: bool) -> Any:
+    """Return the pseudo-inverses. Where the rank may be in doubt, it is judged in float64."""
+    if a.dtype == core.float32 and min(a.shape[-2:]) >= LARGE and not hermitian:
+        u, values, vt = svd(a)
+        if (values[..., -1] > np.maximum(cutoff, _SURELY_FULL_RANK) * values[..., 0]).all():
+            return blas.multiply(vt.mT / values[..., None, :], u.mT)
+    with _threads_for(a):
+        return np.linalg.pinv(a, cutoff, hermitian)
+
+
 def _are_many_and_tiny(a: Buffer, sides: int = 0) -> bool:
-    return a.size > 0 and max(a.shape[-1], sides) <= _TINY and uses_kernel(prod(a.shape[:-2]) >= _MANY)
+    return a.ndim > 2 and a.size > 0 and max(a.shape[-1], sides) <= _TINY and uses_kernel(prod(a.shape[:-2]) >= _MANY)
 
 
 def _by_kernel(name: str, *stacks: Buffer) -> Any:

@@ -161,7 +161,7 @@ def lq(a: Tensor) -> tuple[Tensor, ...]:
         return solve(upper, dq + _mirrored(upper @ dlower - dq @ transposed(q)) @ q, lower=False)
 
     shapes = [a.shape, (*a.shape[:-1], wide_extents(a)[0])]
-    return lapack("lq", lambda a: [part.mT for part in np.linalg.qr(a.mT)], [a], shapes, gradient)
+    return lapack("lq", lambda a: [part.mT for part in factorizations.qr(a.mT)], [a], shapes, gradient)
 
 
 def _leading_signs(vectors: Buffer) -> Any:
@@ -175,7 +175,7 @@ def symmetric_eigen(a: Tensor) -> tuple[Tensor, ...]:
     """Return the ascending eigenvalues and the eigenvectors, as columns, of symmetric matrices' lower triangles."""
 
     def evaluate(a: Buffer) -> tuple[Buffer, Buffer]:
-        values, vectors = np.linalg.eigh(a)
+        values, vectors = factorizations.eigh(a)
         return values, vectors * _leading_signs(vectors)
 
     def gradient(dvalues: Tensor, dvectors: Tensor, values: Tensor, vectors: Tensor, a: Tensor) -> Tensor:
@@ -189,7 +189,7 @@ def singular_value_decomposition(a: Tensor) -> tuple[Tensor, ...]:
     """Return ``u``, the descending ``s`` and ``vt`` for which ``u * s @ vt`` is `a`, which is square or wide."""
 
     def evaluate(a: Buffer) -> tuple[Buffer, ...]:
-        u, values, vt = np.linalg.svd(a, full_matrices=False)
+        u, values, vt = factorizations.svd(a)
         signs = _leading_signs(u)
         return u * signs, values, (vt.mT * signs).mT
 

@@ -1,5 +1,6 @@
 """The operators behind `mx.np.linalg`."""
 
+from functools import partial
 from math import inf, prod
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 from remx import core
 from remx.core import Buffer, Shape, Tensor
 from remx.errors import ParameterError, ShapeError
-from remx.ops import matrices
+from remx.ops import factorizations, matrices
 from remx.ops.numpy.promotion import promoted, real
 from remx.ops.numpy.shapes import moveaxis
 from remx.ops.products import transposed_if
@@ -128,7 +129,9 @@ def pinv(A: Tensor, rcond: Tensor, *, hermitian: bool = False) -> Tensor:
 
     a, (rows, columns) = real(A), matrices.matrix_extents(A)
     inputs, shape = [a, core.cast(rcond, a.dtype)], (*a.shape[:-2], columns, rows)
-    return matrices.lapack("pinv", lambda a, cutoff: np.linalg.pinv(a, cutoff, hermitian), inputs, [shape], gradient)[0]
+    return matrices.lapack(
+        "pinv", partial(factorizations.pseudo_inverse, hermitian=hermitian), inputs, [shape], gradient
+    )[0]
 
 
 @operator("_npi_pinv_scalar_rcond")
