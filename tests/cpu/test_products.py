@@ -309,7 +309,8 @@ def two_separable(x, first, widen, narrow, second, last):
     ],
 )
 def test_large_images_go_through_several_layers_in_bands(layers, shapes, threads, monkeypatch):
-    monkeypatch.setattr(bands, "caches", lambda: isa.Caches(level2=48 << 10))
+    monkeypatch.setattr(bands, "caches", lambda: isa.Caches(level2=48 << 10, level3=96 << 10))
+    monkeypatch.setattr(bands, "_RESTART", 24)  # in proportion to the cache
     arrays = normal(*shapes)
     arrays[0].flat[999] = np.nan
     got, names = run(layers, arrays, fixed=range(1, len(arrays)), threads=threads)

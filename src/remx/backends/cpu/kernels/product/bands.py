@@ -294,6 +294,5 @@ def _cost_of_cut(layers: tuple[_Layer, ...], cut: int, threads: int) -> float:
     """The cycles lost if the layers from `cut` on have bands of their own. The image before them is stored whole."""
     stored = prod(layers[cut].source) if cut else 0
     runs = [Bands(run, threads) for run in (layers[:cut], layers[cut:]) if len(run) > 1]
-    return stored * (_TO_CACHE if 4 * stored <= caches().level3 // 2 else _TO_MEMORY) + sum(
-        run.overhead for run in runs
-    )
+    rate = _TO_CACHE if 4 * stored <= caches().level3 // 2 else _TO_MEMORY
+    return stored * rate + sum(run.overhead for run in runs)
