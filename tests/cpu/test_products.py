@@ -107,6 +107,15 @@ def images(kind, sizes, strides=(1,), dilations=(1,), groups=1, channels=(19, 40
     return draw
 
 
+def gradient_from_planes(rng):
+    size, groups = rng.choice([(3,), (3, 3), (2, 5), (2, 1, 3)]), rng.choice([1, 2])
+    stride, dilation = (tuple(rng.choice([1, 2]) for _ in size) for _ in range(2))
+    window = core.Window(size, stride, dilation, tuple((rng.randrange(3), rng.randrange(3)) for _ in size))
+    x = (rng.choice([1, 5]), groups * rng.choice([3, 19]), *[7] * (len(size) - 1), rng.randrange(33, 70))
+    gradient = ConvolutionWeightGradient(window, groups)
+    return lambda x, dy: gradient(core.move_axis(x, 1, -1), dy), [x, (x[0], *window.positions(x[2:]), groups * 35)]
+
+
 WINDOWS = {"sizes": [(1, 1), (3, 3), (2, 5)], "strides": (1, 2, 3), "dilations": (1, 2)}
 DEPTHWISE = {"groups": 21, "channels": (1,), "columns": (1,)}
 NARROW = {"groups": 5, "channels": (2,), "columns": (2,)}
@@ -123,6 +132,7 @@ FAMILIES = {
     "stem": ("Stem", "plain", images("forward", [(3, 3), (7, 2), (1, 5), (9, 2)], (1, 2), channels=(1, 3))),
     "phases": ("Blocked", "plain", images("transposed", **WINDOWS, groups=2, channels=(61,), columns=(19,))),
     "weight gradient": ("Blocked", "plain", images("gradient", **WINDOWS, channels=(3, 19))),
+    "weight gradient, channels first": ("Blocked", "paired", gradient_from_planes),
     "winograd": ("Winograd", "plain", images("forward", [(3, 3), (1, 3), (5, 5)], channels=(19,))),
     "winograd, strided": ("Winograd", "paired", images("forward", [(3, 3)], (2,), channels=(19,))),
     "winograd, wide": ("Winograd", "paired", images("forward", [(3, 3)], channels=(19,), columns=(317,))),

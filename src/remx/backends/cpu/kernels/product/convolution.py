@@ -35,7 +35,7 @@ from remx.backends.cpu.kernels.product.output import RowWriter
 from remx.backends.cpu.kernels.product.packing import pack
 from remx.backends.cpu.kernels.product.panels import PanelFormat
 from remx.backends.cpu.kernels.product.restating import as_planar, with_phases_as_outputs, with_taps_as_outputs
-from remx.backends.cpu.kernels.product.rows import Patches, Source, TransposedPatches
+from remx.backends.cpu.kernels.product.rows import Patches, PlanePatches, Source, TransposedPatches
 from remx.backends.cpu.kernels.product.stem import convolve_stem
 from remx.backends.cpu.kernels.product.winograd import winograd_step
 from remx.backends.cpu.kernels.product.winograd_gradient import winograd_gradient
@@ -43,10 +43,12 @@ from remx.backends.cpu.native import Layout, Target, View, selects
 from remx.backends.cpu.steps import Step
 from remx.core import Shape, Tensor
 from remx.core.composites.convolution import Convolution, ConvolutionTranspose, ConvolutionWeightGradient
+from remx.core.movement import Transpose
 from remx.core.tensor import Node
 
 _FEW_CHANNELS = 8
 _TYPICAL_BATCH, _TYPICAL_EXTENT = 2, 32
+_SHORTEST_LINE, _LONGEST_STEP = 8, 2
 _TRANSPOSING_RESULT = 1.3
 """Cycles for each float."""
 _WINOGRAD_MARGIN = 0.9
@@ -152,11 +154,22 @@ def _sampled(x: Tensor, sweep: Sweep) -> Tensor | None:
     return core.slice_region(x, (range(x.shape[0]), *kept, range(x.shape[-1])))
 
 
+def _has_long_lines(x: Tensor, sweep: Sweep) -> bool:
+    """Whether the images are likely to lie channels-first, with lines that `PlanePatches` copies quickly."""
+    is_wide = len(sweep[-1].results) >= _SHORTEST_LINE and sweep[-1].stride <= _LONGEST_STEP
+    return is_wide and x.node.primitive == Transpose((0, *range(2, x.ndim), 1)) and x.size < 1 << 31
+
+
 def _correlate_directly(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, plan: Plan, images: int) -> Tensor:
     channels, columns, size = x.shape[-1] // groups, dy.shape[-1] // groups, tuple(slide.size for slide in sweep)
-    x, sweep, joined = _join_taps(x, sweep, groups)
-    leading = (size[-1], channels, *size[:-1]) if joined else (channels, *size)
-    correlate = Correlate((*leading, dy.shape[-1]), (plan,), (sweep,), groups, joined)
+    correlate: RowWriter
+    if _has_long_lines(x, sweep):
+        x, joined = x.node.inputs[0], False
+        correlate = CorrelatePlanes((channels, *size, dy.shape[-1]), plan, sweep, groups)
+    else:
+        x, sweep, joined = _join_taps(x, sweep, groups)
+        leading = (size[-1], channels, *size[:-1]) if joined else (channels, *size)
+        correlate = Correlate((*leading, dy.shape[-1]), (plan,), (sweep,), groups, joined)
 
     def one_round(part: slice) -> Tensor:
         by_group = core.move_axis(core.reshape(dy[part], (-1, groups, columns)), 0, 2)
@@ -270,3 +283,24 @@ class Correlate(Convolve):
 
     def _left(self, rank: int, patches: int, length: int) -> tuple[Source, int, int]:
         return TransposedPatches(rank), length, patches
+
+
+@dataclass(frozen=True)
+class CorrelatePlanes(RowWriter):
+    """As `Correlate`, from images that are ``(batch, channels, *spatial)``."""
+
+    plan: Plan
+    sweep: Sweep
+    groups: int
+
+    def input_layout(self, position: int) -> Layout:
+        return Layout.DENSE if position else Layout.LINES
+
+    def steps(self, inputs: Sequence[View], outputs: Sequence[View]) -> list[Step]:
+        (x, packed, *_), sweep, channels, columns = inputs, self.sweep, self.shape[0], self.shape[-1] // self.groups
+        image = x._replace(shape=(x.shape[0], *x.shape[2:]), strides=(x.strides[0], *x.strides[2:-1], 1))
+        geometry = geometry_words(sweep, image, (1,) * len(sweep))
+        words = channels * x.strides[1], x.strides[1], *geometry, *self.output_words(inputs, outputs[0])
+        source, groups = PlanePatches(len(sweep), sweep[-1].stride), Groups(self.groups, 1, 0, columns)
+        sizes = channels * taps_in(sweep), x.shape[0] * positions_in(sweep), columns
+        return [product_step(self.plan, source, self.epilogue, packed.address, sizes, groups, words)]

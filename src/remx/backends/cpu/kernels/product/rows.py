@@ -11,13 +11,15 @@ from operator import mul
 from typing import NamedTuple, Protocol
 
 from remx.backends.cpu.kernels.expression import Epilogue
-from remx.backends.cpu.kernels.product.arithmetic import Odometer, ceil_div, power_of_two, unravel
+from remx.backends.cpu.kernels.loops.kernel import pick
+from remx.backends.cpu.kernels.product.arithmetic import Odometer, ceil_div, dot, power_of_two, unravel
 from remx.backends.cpu.kernels.product.geometry import Geometry, Pixels, clear
 from remx.backends.cpu.kernels.product.tile import MAX_DEPTH, RowReader, Tile
 from remx.backends.cpu.language import (
     Arguments,
     Pointer,
     Value,
+    Variable,
     constant,
     first_lanes,
     float32,
@@ -27,7 +29,10 @@ from remx.backends.cpu.language import (
     maximum,
     minimum,
     select,
+    target,
     transpose_lanes,
+    uint32,
+    uint64,
     vector_loop,
     when,
 )
@@ -215,5 +220,70 @@ class TransposedPatches:
                     for number in loop(t * block.tile.rows, (t + 1) * block.tile.rows):
                         tap, channel = unravel(block.output_rows[number], [windows.channels])
                         block.output_rows[number] = channel * taps + tap
+
+        return Bound(fill)
+
+
+@dataclass(frozen=True)
+class PlanePatches:
+    """As `TransposedPatches`, from images that lie channels-first, where a row is copied line by line.
+
+    Its words: the distances between groups and between channels, and the geometry.
+    """
+
+    rank: int
+    stride: int
+    """That of the window along a line."""
+
+    def bind(self, arguments: Arguments, group: Value) -> Bound:
+        """Read the words."""
+        offset, plane, geometry = group * arguments.integer(), arguments.integer(), Geometry(self.rank, arguments)
+        axes, lanes = geometry.axes, target().lanes
+        # A piece is at most a vector of a line: its place in a row, its window's offset, and that window's corner.
+        places, offsets, *corners = (local_array(int64, MAX_DEPTH) for _ in range(2 + self.rank))
+
+        def list_pieces(block: Block) -> Value:
+            count, done = Variable(0), Variable(0)
+            line, skipped = unravel(block.start, [axes[-1].positions])
+            last_line = (block.start + block.depth - 1) // axes[-1].positions
+            for number in loop(line, last_line + 1):
+                image, *outer = unravel(number, [axis.positions for axis in axes[:-1]])
+                first = select(number == line, skipped, 0)
+                length = minimum(axes[-1].positions - first, block.depth - done.value)
+                for k in loop(0, length, lanes):
+                    corner = [at * a.stride - a.before for at, a in zip([*outer, first + k], axes, strict=True)]
+                    places[count.value] = done.value + k
+                    offsets[count.value] = image * geometry.image_pitch + dot(corner, [axis.pitch for axis in axes])
+                    for table, at in zip(corners, corner, strict=True):
+                        table[count.value] = at
+                    count.value += 1
+                done.value += length
+            return count.value
+
+        def fill_row(row: Pointer, channel: Value, tap: list[Value], pieces: Value) -> None:
+            shifts = [at * axis.dilation for at, axis in zip(tap, axes, strict=True)]
+            start = geometry.images + (offset + channel * plane + dot(shifts, [axis.pitch for axis in axes]))
+            for piece in loop(pieces):
+                *outer, column = (table[piece] + shift for table, shift in zip(corners, shifts, strict=True))
+                width, vectors = axes[-1].extent, []
+                for at, axis in zip(outer, axes, strict=False):
+                    width = select(at.cast(uint64) < axis.extent.cast(uint64), width, 0)
+                for k in range(0, self.stride * lanes, lanes):
+                    columns = constant(range(k, k + lanes), uint32) + column.cast(uint32)
+                    vectors.append((start + offsets[piece] + k).load(lanes, columns < width.cast(uint32)))
+                    (start + plane + offsets[piece] + k).prefetch()
+                (row + places[piece]).store(pick(vectors, range(0, self.stride * lanes, self.stride)))
+
+        def fill(block: Block) -> None:
+            pieces, sizes = list_pieces(block), [axis.size for axis in axes]
+            odometer = Odometer(unravel(block.first, sizes), sizes)
+            for t in loop(block.tiles):
+                for i in loop(block.tile.rows):
+                    channel, *tap = odometer.coordinates
+                    fill_row(block.rows_of(t) + i * block.tile.pitch, channel, tap, pieces)
+                    with when(block.first + t * block.tile.rows + i < block.last):
+                        odometer.advance()
+                block.prepare(t)
+                block.keep_order(t)
 
         return Bound(fill)
