@@ -11,7 +11,7 @@ import numpy as np
 
 from remx.context import Context, resolve
 from remx.core import Spec, as_dtype
-from remx.errors import BoundsError, DTypeError, GraphError, ParameterError, ShapeError
+from remx.errors import BoundsError, DTypeError, GraphError, ParameterError, ShapeError, UsageError
 from remx.lazy import cached_property
 from remx.ndarray import NDArray, array, gradients, zeros
 from remx.ndarray.base import push
@@ -60,6 +60,43 @@ def _by_name(names: Sequence[str], arrays: Sequence[Any]) -> dict[str, Any]:
     return found
 
 
+class _SeenInputs:
+    """The dense arguments as a forward pass saw them, in stand-ins on the same memory.
+
+    Until the first backward pass, a write to an argument copies the old values away. After it nothing is copied, as an
+    update of the weights must not cost that, and a further backward pass that would read the new values is refused.
+    """
+
+    def __init__(self, graph: OperatorGraph, inputs: Sequence[NDArray]) -> None:
+        pairs = zip(graph.variables, inputs, strict=True)
+        self._arrays = {node: x for node, x in pairs if x.stype == "default" and node not in graph.state}
+        self._snapshots = {node: x._snapshot() for node, x in self._arrays.items()}
+        self._versions: dict[Node, int] = {}
+
+    @cached_property
+    def stand_ins(self) -> dict[Node, NDArray]:
+        """Arrays for the tape, which does not see the writes to the real ones."""
+        return {node: NDArray(self._snapshots[node].buffer, x._context) for node, x in self._arrays.items()}
+
+    def restore(self) -> None:
+        """Before a backward pass, lead it to the old values of what has been overwritten."""
+        for node, snapshot in self._snapshots.items():
+            if (stand_in := self.stand_ins[node])._buffer is not snapshot.buffer:
+                for reference in stand_in._own_storage().snapshots:
+                    if (saved := reference()) is not None and saved.buffer.size == stand_in.size:
+                        saved.buffer = snapshot.buffer.reshape(saved.buffer.shape)
+                stand_in._buffer = snapshot.buffer
+        for node, version in self._versions.items():
+            value = self._arrays[node]
+            if value._own_storage().version != version and value._buffer is self.stand_ins[node]._buffer:
+                raise UsageError(f"{node.name!r} has changed since the last backward pass; call forward again first")
+
+    def release(self) -> None:
+        """After a backward pass, stop guarding the arguments."""
+        self._snapshots = {}
+        self._versions = {node: x._own_storage().version for node, x in self._arrays.items()}
+
+
 class Executor:
     """A symbol with an array for each variable. Make one with `Symbol.bind` or `Symbol.simple_bind`.
 
@@ -88,6 +125,7 @@ class Executor:
         """The same arrays after every `forward`, unless a shape depends on the data."""
         self._recorded: list[NDArray] | None = None
         self._leaves: list[Any] = []
+        self._seen: _SeenInputs | None = None
         self._training = False
         self._monitor_callback: Callable[[bytes, NDArray], object] | None = None
         self._monitor_all = False
@@ -122,11 +160,14 @@ class Executor:
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy in the arguments that are given by name, then compute and return `outputs`."""
+        self._recorded = self._seen = None
         for name, value in kwargs.items():
             if name not in self.arg_dict:
                 raise DTypeError(f"forward: there is no argument {name!r}, only {list(self.arg_dict)!r:.400}")
             self._copy_in(name, value, self.arg_dict[name])
-        self._recorded, self._training = None, bool(is_train)
+        self._training = bool(is_train)
+        if self._wanted:
+            self._seen = _SeenInputs(self._graph, self._inputs)
         try:
             results = self._compute(recording=bool(self._wanted) and (self._training or not self._is_repeatable))
         except BoundsError as error:  # it comes from the data, and programs look for such errors where they read
@@ -158,16 +199,12 @@ class Executor:
         return results
 
     def _tracked(self) -> list[NDArray]:
-        """Return stand-ins for the inputs that send gradients to this executor's arrays, and to no others.
-
-        The tape copies what it has saved before anyone overwrites it. These hide such writes from it, as an update of
-        the weights must not cost a copy of them all.
-        """
+        """Return stand-ins for the inputs that send gradients to this executor's arrays, and to no others."""
+        assert self._seen
         stand_ins = []
         leaves: dict[int, Any] = {}
         for node, value in zip(self._graph.variables, self._inputs, strict=True):
-            plain = value.stype == "default" and node not in self._graph.state
-            stand_in = NDArray(value._read(), self._ctx) if plain else value.detach()
+            stand_in = self._seen.stand_ins[node] if node in self._seen.stand_ins else value.detach()
             if node in self._wanted:
                 gradients.mark(stand_in, *self._wanted[node])
                 stand_in._source = leaves.setdefault(id(self._wanted[node][0]), stand_in._source)
@@ -184,6 +221,8 @@ class Executor:
         given = [out_grads] if isinstance(out_grads, NDArray) else list(out_grads or ())
         if not all(each is None or isinstance(each, NDArray) for each in given):
             raise DTypeError(f"backward: takes an NDArray for each of the {len(self.outputs)} outputs")
+        self._seen = self._seen or _SeenInputs(self._graph, self._inputs)
+        self._seen.restore()
         heads = self._recorded or self._compute(recording=True)
         given += [None] * (len(heads) - len(given))  # MXNet also lets there be too many
         reached = [(head, each) for head, each in zip(heads, given, strict=False) if head._source is not None]
@@ -193,6 +232,7 @@ class Executor:
         for leaf in self._leaves:
             if leaf.request == "write" and not leaf.fresh:
                 leaf.gradient[...] = 0
+        self._seen.release()
 
     def _copy_in(self, name: str, value: Any, target: NDArray) -> None:
         if not isinstance(value, NDArray | np.ndarray):

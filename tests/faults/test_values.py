@@ -183,3 +183,17 @@ def test_the_tables_of_ever_new_sizes_are_not_all_kept(monkeypatch):
         nd.GridGenerator(nd.ones((1, 6)), "affine", target_shape=(rows, 100))
     held = [call.program.graph.constant_bytes for call in calls.values()]
     assert 1 << 19 < sum(held) <= 1 << 20
+
+
+@pytest.mark.parametrize("is_train", [False, True])
+def test_an_executor_differentiates_what_its_forward_pass_saw(bound, is_train):
+    executor = bound(lambda F, x, y: x * y, SQUARE, SQUARE + 1, grad_req="write")
+    x, y = executor.arg_arrays
+    executor.forward(is_train)
+    y[0] = 9
+    for _ in range(2):
+        executor.backward()
+        assert_array_equal(executor.grad_arrays[0].asnumpy(), SQUARE + 1)
+    x[0] = 9
+    with pytest.raises(ValueError, match="call forward again"):
+        executor.backward()
