@@ -58,7 +58,8 @@ class _Part:
         if (program := self._programs.get(key)) is None:
             specs = [array._spec for array in arrays]
             graph = lower_part(self.calls, self.inputs, self.outputs, specs, training, closing())
-            program = remember(self._programs, key, Program(graph, self._options))
+            program = Program(graph, self._options)
+            remember(self._programs, key, program, size=lambda each: each.graph.constant_bytes)
         return program
 
 
