@@ -16,7 +16,7 @@ from remx.core.shapes import Shape, broadcast_shapes
 from remx.core.tensor import Buffer, Primitive, Spec, Tensor
 from remx.errors import DTypeError, ShapeError
 
-_MOST_LISTED = 1 << 14
+_MOST_LISTED = 1 << 16
 """Up to this many elements, one call with a list of places is quicker than a call for each element of a window."""
 
 
@@ -129,7 +129,7 @@ def _windows_of(x: Buffer, window: Window, positions: Shape) -> Buffer:
     return np.lib.stride_tricks.as_strided(x, *window.spread(positions, x.shape, x.strides)).copy()
 
 
-@lru_cache(32)
+@lru_cache(16)
 def _places(window: Window, positions: Shape, shape: Shape) -> Buffer:
     """The flat position in a padded tensor of each element of its windows."""
     return _windows_of(np.arange(prod(shape)).reshape(shape), window, positions).ravel()

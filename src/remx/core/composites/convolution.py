@@ -30,14 +30,15 @@ class _Windowed(Composite):
     window: Window
     groups: int
 
-    def _by_group(self, x: Tensor, pixel_axes: int) -> Tensor:
-        """``(*pixels, *taps, channels)`` as one ``(pixels, taps * channels per group)`` matrix per group."""
-        pixels, taps, channels = prod(x.shape[:pixel_axes]), prod(x.shape[pixel_axes:-1]), x.shape[-1] // self.groups
-        grouped = move_axis(reshape(x, (pixels, taps, self.groups, channels)), 2, 0)
-        return reshape(grouped, (self.groups, pixels, taps * channels))
+    def _by_group(self, x: Tensor) -> Tensor:
+        """``(*pixels, channels)`` as one ``(pixels, channels per group)`` matrix per group."""
+        return swap_axes(reshape(x, (prod(x.shape[:-1]), self.groups, x.shape[-1] // self.groups)), 0, 1)
 
     def _patches(self, x: Tensor) -> Tensor:
-        return self._by_group(unfold(x, self.window), x.ndim - 1)
+        """The groups become images of their own before they are unfolded, while there is less to move."""
+        apart = reshape(self._by_group(x), (self.groups * x.shape[0], *x.shape[1:-1], x.shape[-1] // self.groups))
+        windows = unfold(apart, self.window)
+        return reshape(windows, (self.groups, x.shape[0] * prod(windows.shape[1:-2]), prod(windows.shape[-2:])))
 
     def _filters(self, weight: Tensor) -> Tensor:
         return reshape(move_axis(weight, 1, -1), (self.groups, weight.shape[0] // self.groups, prod(weight.shape[1:])))
@@ -81,9 +82,12 @@ class ConvolutionTranspose(_Windowed):
 
     def decompose(self, y: Tensor, weight: Tensor) -> Tensor:
         taps, channels = prod(self.window.size), weight.shape[1]
-        by_group = matmul(self._by_group(y, y.ndim - 1), self._filters(weight))
-        windows = move_axis(reshape(by_group, (*by_group.shape[:2], taps, channels)), 0, 2)
-        return fold(reshape(windows, (*y.shape[:-1], taps, self.groups * channels)), self.window, self.spatial)
+        by_group = matmul(self._by_group(y), self._filters(weight))
+        windows = reshape(by_group, (self.groups * y.shape[0], *y.shape[1:-1], taps, channels))
+        apart = reshape(
+            fold(windows, self.window, self.spatial), (self.groups, y.shape[0] * prod(self.spatial), channels)
+        )
+        return reshape(swap_axes(apart, 0, 1), self.infer(y, weight).shape)
 
     def gradient(self, dx: Tensor, x: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         dy = Convolution(self.window, self.groups)(dx, weight)
@@ -98,7 +102,7 @@ class ConvolutionWeightGradient(_Windowed):
         return Spec((dy.shape[-1], x.shape[-1] // self.groups, *self.window.size), x.dtype)
 
     def decompose(self, x: Tensor, dy: Tensor) -> Tensor:
-        filters = matmul(swap_axes(self._by_group(dy, dy.ndim - 1)), self._patches(x))
+        filters = matmul(swap_axes(self._by_group(dy)), self._patches(x))
         return move_axis(reshape(filters, (dy.shape[-1], *self.window.size, x.shape[-1] // self.groups)), -1, 1)
 
     def gradient(self, ddw: Tensor, dw: Tensor, x: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
