@@ -111,7 +111,7 @@ def gradient_from_planes(rng):
     size, groups = rng.choice([(3,), (3, 3), (2, 5), (2, 1, 3)]), rng.choice([1, 2])
     stride, dilation = (tuple(rng.choice([1, 2]) for _ in size) for _ in range(2))
     window = core.Window(size, stride, dilation, tuple((rng.randrange(3), rng.randrange(3)) for _ in size))
-    x = (rng.choice([1, 5]), groups * rng.choice([3, 19]), *[7] * (len(size) - 1), rng.randrange(33, 70))
+    x = (rng.choice([1, 4, 6]), groups * rng.choice([3, 19]), *[7] * (len(size) - 1), rng.randrange(33, 70))
     gradient = ConvolutionWeightGradient(window, groups)
     return lambda x, dy: gradient(core.move_axis(x, 1, -1), dy), [x, (x[0], *window.positions(x[2:]), groups * 35)]
 
@@ -175,6 +175,17 @@ def check_family(name, force, seeds, instead=None):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_kernels_on_odd_shapes(name, force):
     check_family(name, force, range(9))
+
+
+@pytest.mark.parametrize("batch", [7, 10])
+def test_gradient_from_planes_in_rounds(batch, monkeypatch):
+    monkeypatch.setattr(convolution, "round_length", lambda *_: 3)
+    gradient = ConvolutionWeightGradient(core.Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1))), 1)
+    function, arrays = (
+        lambda x, dy: gradient(core.move_axis(x, 1, -1), dy),
+        normal((batch, 3, 9, 21), (batch, 9, 21, 20)),
+    )
+    assert_close(run(function, arrays)[0], exact(function, arrays))
 
 
 @pytest.mark.parametrize(("stride", "after"), [(1, 0), (2, 0), (3, 1), (2, 2)])

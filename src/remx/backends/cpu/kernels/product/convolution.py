@@ -7,6 +7,7 @@ from math import prod
 from remx import core
 from remx.backends.cpu.isa import caches
 from remx.backends.cpu.kernels.product import depthwise
+from remx.backends.cpu.kernels.product.arithmetic import round_up
 from remx.backends.cpu.kernels.product.blocked import Groups, product_step
 from remx.backends.cpu.kernels.product.costs import (
     GATHERING,
@@ -138,11 +139,12 @@ def _correlate(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, target: Target)
             return winograd_gradient(x, dy, sweep, best, machine.for_winograd)
     if groups == 1 and (samples := _sampled(x, sweep)) is not None:
         # With the roles exchanged, the sums come out in the weight's order and need not be transposed.
-        exchanged = plan_product(machine, problem._replace(rows=columns, columns=channels))
-        if exchanged.cycles < plan.cycles + _TRANSPOSING_RESULT * channels * columns / machine.threads:
+        exchanged = problem._replace(rows=columns, columns=channels)
+        spared = _TRANSPOSING_RESULT * channels * columns / machine.threads
+        if plan_product(machine, exchanged).cycles < plan.cycles + spared:
             plain = tuple(slide._replace(stride=1) for slide in sweep)
-            return core.swap_axes(_correlate_directly(dy, samples, plain, 1, exchanged, images), 0, -1)
-    return _correlate_directly(x, dy, sweep, groups, plan, images)
+            return core.swap_axes(_correlate_directly(dy, samples, plain, machine, exchanged, images), 0, -1)
+    return _correlate_directly(x, dy, sweep, machine, problem, images)
 
 
 def _sampled(x: Tensor, sweep: Sweep) -> Tensor | None:
@@ -160,23 +162,40 @@ def _has_long_lines(x: Tensor, sweep: Sweep) -> bool:
     return is_wide and x.node.primitive == Transpose((0, *range(2, x.ndim), 1)) and x.size < 1 << 31
 
 
-def _correlate_directly(x: Tensor, dy: Tensor, sweep: Sweep, groups: int, plan: Plan, images: int) -> Tensor:
-    channels, columns, size = x.shape[-1] // groups, dy.shape[-1] // groups, tuple(slide.size for slide in sweep)
-    correlate: RowWriter
+def _correlate_directly(x: Tensor, dy: Tensor, sweep: Sweep, machine: Machine, problem: Problem, images: int) -> Tensor:
+    """The `problem` is that of one round, which takes so many `images`."""
     if _has_long_lines(x, sweep):
-        x, joined = x.node.inputs[0], False
-        correlate = CorrelatePlanes((channels, *size, dy.shape[-1]), plan, sweep, groups)
-    else:
-        x, sweep, joined = _join_taps(x, sweep, groups)
-        leading = (size[-1], channels, *size[:-1]) if joined else (channels, *size)
-        correlate = Correlate((*leading, dy.shape[-1]), (plan,), (sweep,), groups, joined)
-
-    def one_round(part: slice) -> Tensor:
-        by_group = core.move_axis(core.reshape(dy[part], (-1, groups, columns)), 0, 2)
-        return correlate(x[part], pack(by_group, PanelFormat.of(plan.tile)))
-
-    gradient = sum_of_rounds(one_round, x.shape[0], images)
+        return _correlate_planes(x.node.inputs[0], dy, sweep, machine, problem, images)
+    groups, size = problem.groups, tuple(slide.size for slide in sweep)
+    channels, (x, sweep, joined) = x.shape[-1] // groups, _join_taps(x, sweep, groups)
+    leading, plan = (size[-1], channels, *size[:-1]) if joined else (channels, *size), plan_product(machine, problem)
+    correlate = Correlate((*leading, dy.shape[-1]), (plan,), (sweep,), groups, joined)
+    gradient = sum_of_rounds(
+        lambda some: correlate(x[some], _pack_gradient(dy[some], groups, plan)), x.shape[0], images
+    )
     return core.move_axis(gradient, 0, -2) if joined else gradient
+
+
+def _correlate_planes(x: Tensor, dy: Tensor, sweep: Sweep, machine: Machine, problem: Problem, images: int) -> Tensor:
+    """With few sums, each thread has its own, over images of its own, and so reads only the panels that it packed."""
+    groups, threads = problem.groups, machine.threads
+    are_few = 4 * problem.rows * problem.columns <= caches().level2 // 4 and threads * problem.rows <= problem.depth
+    parts = threads if are_few and groups == 1 and x.shape[0] % threads == 0 else 1
+    images = round_up(images, parts)
+    plan = plan_product(machine, problem._replace(groups=groups * parts, depth=images // parts * positions_in(sweep)))
+    shape = x.shape[1] // groups, *(slide.size for slide in sweep), dy.shape[-1]
+    correlate = CorrelatePlanes((parts, *shape), plan, sweep, groups)
+    sums = sum_of_rounds(
+        lambda some: correlate(x[some], _pack_gradient(dy[some], groups, plan, parts)), x.shape[0], images
+    )
+    return core.reduce_sum(sums, 0) if parts > 1 else core.reshape(sums, shape)
+
+
+def _pack_gradient(dy: Tensor, groups: int, plan: Plan, parts: int = 1) -> Tensor:
+    """A matrix of (pixels, outputs) for each group of channels, or for each part of the images."""
+    columns = dy.shape[-1] // groups
+    matrices = core.move_axis(core.reshape(dy, (parts, -1, groups, columns)), 1, -1)
+    return pack(core.reshape(matrices, (parts * groups, columns, -1)), PanelFormat.of(plan.tile))
 
 
 def _convolve(
@@ -287,7 +306,10 @@ class Correlate(Convolve):
 
 @dataclass(frozen=True)
 class CorrelatePlanes(RowWriter):
-    """As `Correlate`, from images that are ``(batch, channels, *spatial)``."""
+    """As `Correlate`, from ``(batch, channels, *spatial)``. The result has a first axis, for parts of the batch.
+
+    There are several parts or several groups, but not both.
+    """
 
     plan: Plan
     sweep: Sweep
@@ -297,10 +319,14 @@ class CorrelatePlanes(RowWriter):
         return Layout.DENSE if position else Layout.LINES
 
     def steps(self, inputs: Sequence[View], outputs: Sequence[View]) -> list[Step]:
-        (x, packed, *_), sweep, channels, columns = inputs, self.sweep, self.shape[0], self.shape[-1] // self.groups
-        image = x._replace(shape=(x.shape[0], *x.shape[2:]), strides=(x.strides[0], *x.strides[2:-1], 1))
-        geometry = geometry_words(sweep, image, (1,) * len(sweep))
-        words = channels * x.strides[1], x.strides[1], *geometry, *self.output_words(inputs, outputs[0])
-        source, groups = PlanePatches(len(sweep), sweep[-1].stride), Groups(self.groups, 1, 0, columns)
-        sizes = channels * taps_in(sweep), x.shape[0] * positions_in(sweep), columns
+        (x, packed, *_), (parts, channels, *_), sweep = inputs, self.shape, self.sweep
+        images, rows, columns = x.shape[0] // parts, channels * taps_in(sweep), self.shape[-1] // self.groups
+        if parts > 1:
+            apart, groups = images * x.strides[0], Groups(parts, 1, rows, 0)
+        else:
+            apart, groups = channels * x.strides[1], Groups(self.groups, 1, 0, columns)
+        planes = x._replace(shape=(x.shape[0], *x.shape[2:]), strides=(x.strides[0], *x.strides[2:-1], 1))
+        geometry = geometry_words(sweep, planes, (1,) * len(sweep))
+        words = apart, x.strides[1], *geometry, *self.output_words(inputs, outputs[0])
+        source, sizes = PlanePatches(len(sweep), sweep[-1].stride), (rows, images * positions_in(sweep), columns)
         return [product_step(self.plan, source, self.epilogue, packed.address, sizes, groups, words)]
