@@ -362,6 +362,18 @@ def test_a_pointwise_layer_takes_the_depthwise_one_before_it(
     assert names == {"Blocked"}
 
 
+@pytest.mark.parametrize("image", [(3, 5, 7, 21), (2, 3, 1, 800)])
+def test_a_scale_for_each_channel_of_each_image_is_applied_as_rows_are_copied(image, force):
+    def layer(x, scale, weight):
+        return convolve(x * scale, weight)
+
+    force("Blocked", "paired")
+    arrays = normal(image, (image[0], 1, 1, image[-1]), (40, image[-1], 1, 1))
+    got, names = run(layer, arrays, fixed=[2])
+    assert_close(got, exact(layer, arrays))
+    assert names == {"Blocked"}
+
+
 def test_a_weight_that_several_products_read_is_packed_once(force):
     force("Blocked")
     graph = core.trace(lambda x, w: core.linear(core.linear(x, w), w), [core.Spec((64, 64), core.float32)] * 2)

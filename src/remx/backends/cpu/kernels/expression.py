@@ -202,18 +202,19 @@ def write(instruction: Instruction, arguments: Sequence[Value]) -> Value:
     return value.cast(result)
 
 
-Extent = Literal["scalar", "column", "row", "full"]
-"""What an operand of an epilogue varies with: nothing, the last axis, the other axes, or all."""
+Extent = Literal["scalar", "column", "row", "full", "image"]
+"""What an operand of an epilogue varies with: nothing, the last axis, the other axes, or all. A prologue's may
+also vary with the first axis and the last, as a scale for each channel of each image does."""
 
 BoundEpilogue = Callable[[Value, Index, Index, Value | None], Value]
 
 
-def extent_of(operand: Shape, result: Shape) -> Extent | None:
+def extent_of(operand: Shape, result: Shape, by_image: bool = False) -> Extent | None:
     """Classify an operand that broadcasts to `result`, or return None if an epilogue cannot address it."""
     if all(extent == 1 for extent in operand[:-1]):
         return "scalar" if not operand or operand[-1] == 1 else "column"
     if (1,) * (len(result) - len(operand)) + operand[:-1] != result[:-1]:
-        return None
+        return "image" if by_image and operand == (result[0], *[1] * (len(result) - 2), result[-1]) else None
     return "full" if operand[-1] == result[-1] else "row"
 
 
@@ -239,18 +240,26 @@ class Epilogue:
         """Return the layout that one of the operands after the first must have."""
         return Layout.ROWS if self.extents[position] == "full" else Layout.DENSE
 
-    def arguments(self, views: Sequence[View]) -> tuple[Argument, ...]:
-        """Return a step's words for the operands after the first."""
+    def arguments(self, views: Sequence[View], rows: int = 0) -> tuple[Argument, ...]:
+        """Return a step's words for the operands after the first. One that varies by image needs the `rows`."""
         words: list[Argument] = []
         for view, extent in zip(views, self.extents, strict=True):
-            words += (view.address, view.row_stride) if extent == "full" else (view.address,)
+            if extent == "image":
+                words += view.address, view.shape[-1], rows // view.shape[0]
+            else:
+                words += (view.address, view.row_stride) if extent == "full" else (view.address,)
         return tuple(words)
 
     def bind(self, arguments: Arguments) -> BoundEpilogue:
         """Read those words. The result maps ``(vector, row, first column, mask or None)`` to the vector to store."""
         types = {each.arguments[0]: type_of(each.dtype) for each in self.instructions if each.name == "operand"}
         operands = [
-            (extent, arguments.pointer(types[number]), arguments.integer() if extent == "full" else 0)
+            (
+                extent,
+                arguments.pointer(types[number]),
+                arguments.integer() if extent in ("full", "image") else 0,
+                arguments.integer() if extent == "image" else None,
+            )
             for number, extent in enumerate(self.extents, 1)
         ]
 
@@ -258,10 +267,11 @@ class Epilogue:
             def load(number: int) -> Value:
                 if number == 0:
                     return vector
-                extent, pointer, stride = operands[number - 1]
+                extent, pointer, stride, rows_per_image = operands[number - 1]
                 if extent in ("scalar", "row"):
                     return pointer[row if extent == "row" else 0]
-                return (pointer + row * stride + column).load(vector.type.lanes, mask)
+                own = row if rows_per_image is None else row // rows_per_image
+                return (pointer + own * stride + column).load(vector.type.lanes, mask)
 
             values: list[Value] = []
             for each in self.instructions:

@@ -233,7 +233,8 @@ def as_prologue(node: Node, shape: Shape) -> tuple[Tensor, Epilogue, list[Tensor
     if len(whole) != 1 or node.inputs[whole[0]].dtype != float32 or node.outputs[0].dtype != float32:
         return None
     order = [*whole, *(position for position in range(len(node.inputs)) if position != whole[0])]
-    extents = [extent_of(node.inputs[i].shape, loop.frames[i]) for i in order[1:] if loop.frames[i][-1:] == shape[-1:]]
+    aligned = [i for i in order[1:] if loop.frames[i][-1:] == shape[-1:]]
+    extents = [extent_of(node.inputs[i].shape, loop.frames[i], by_image=True) for i in aligned]
     if len(extents) < len(order) - 1 or None in extents or any(each.name == "position" for each in loop.instructions):
         return None
     instructions = tuple(

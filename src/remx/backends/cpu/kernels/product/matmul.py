@@ -171,7 +171,7 @@ class Product(RowWriter):
         else:
             words = left.strides[0], left.address, left.strides[1] if self.groups > 1 else left.row_stride
         if self.prologue:
-            words += self.prologue.arguments(inputs[2 : 2 + len(self.prologue.extents)])
+            words += self.prologue.arguments(inputs[2 : 2 + len(self.prologue.extents)], rows)
         words += self.output_words(inputs, outputs[0])
         groups, sizes = Groups(self.groups, int(packed.shape[0] > 1), rows, 0), (rows, depth, self.shape[-1])
         return [product_step(self.plan, source, self.epilogue, packed.address, sizes, groups, words)]
