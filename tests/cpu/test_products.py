@@ -348,9 +348,7 @@ def test_large_images_go_through_several_layers_in_bands(layers, shapes, threads
         ((5, 3, 1, 32), (32, 2, 3, 3), 1, 1, 40, "plain"),
     ],
 )
-def test_a_pointwise_layer_takes_the_depthwise_one_before_it(
-    image, depthwise, stride, dilation, columns, method, force
-):
+def test_a_pointwise_layer_takes_a_depthwise_one(image, depthwise, stride, dilation, columns, method, force):
     def layers(x, first, scale, second):
         return core.relu(convolve(core.relu(convolve(x, first, stride, dilation) * scale), second))
 
