@@ -3,6 +3,7 @@ import pytest
 from kernel_harness import guarded
 from numpy.testing import assert_allclose
 
+import remx as mx
 from remx import nd
 from remx.backends.cpu.kernels.substitution import substitute
 from remx.errors import ParameterError
@@ -78,3 +79,14 @@ def test_large_decompositions_agree_with_numpy(name, shape):
 def test_pseudo_inverses_find_the_rank(repeats, cutoff):
     a = np.random.default_rng(0).integers(-9, 9, (2, 40, 130)).repeat(repeats, 1).astype(np.float32)
     assert_allclose(factorizations.pseudo_inverse(a, np.float32(cutoff), False), np.linalg.pinv(a, cutoff), atol=1e-6)
+
+
+@pytest.mark.parametrize("side", [3, 40])
+def test_singular_values_of_infinity_are_refused(side):
+    a = matrices((side, side), "float32")
+    a[0, 0] = np.inf
+    for function in (mx.np.linalg.svd, mx.np.linalg.pinv):
+        with pytest.raises(ParameterError, match="finite"):
+            function(mx.np.array(a))
+    with np.errstate(all="ignore"), pytest.raises(np.linalg.LinAlgError, match="finite"):
+        factorizations.cofactors(a)

@@ -56,9 +56,16 @@ def qr(a: Buffer) -> Any:
     return _decompose("qr", a, {}, {"mode": "economic"})
 
 
+def _finite(a: Buffer) -> Buffer:
+    """Given an infinity, LAPACK may look for singular values for ever."""
+    if not np.isfinite(a).all():
+        raise np.linalg.LinAlgError("the matrices must be finite")
+    return a
+
+
 def svd(a: Buffer) -> Any:
     """Return the reduced singular value decompositions."""
-    return _decompose("svd", a, {"full_matrices": False}, {"full_matrices": False})
+    return _decompose("svd", _finite(a), {"full_matrices": False}, {"full_matrices": False})
 
 
 def pseudo_inverse(a: Buffer, cutoff: Buffer, hermitian: bool) -> Any:
@@ -68,7 +75,7 @@ def pseudo_inverse(a: Buffer, cutoff: Buffer, hermitian: bool) -> Any:
         if (values[..., -1] > np.maximum(cutoff, _SURELY_FULL_RANK) * values[..., 0]).all():
             return blas.multiply(vt.mT / values[..., None, :], u.mT)
     with _threads_for(a):
-        return np.linalg.pinv(a, cutoff, hermitian)
+        return np.linalg.pinv(a if hermitian else _finite(a), cutoff, hermitian)
 
 
 def _are_many_and_tiny(a: Buffer, sides: int = 0) -> bool:
@@ -182,7 +189,7 @@ def cofactors(a: Buffer) -> Any:
         condition = abs(a).sum(-1).max(-1, initial=0) * abs(inverses).sum(-1).max(-1, initial=0)
         if ((condition < _WELL_CONDITIONED) & np.isfinite(determinants) & (determinants != 0)).all():
             return determinants[..., None, None] * inverses.mT
-    u, values, vt = np.linalg.svd(a)
+    u, values, vt = np.linalg.svd(_finite(a))
     others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
     return np.linalg.det(u @ vt)[..., None, None] * (u * others[..., None, :]) @ vt
 

@@ -85,7 +85,7 @@ def rotated_roi_align(
     rois = _checked_regions(data, rois, pooled_size, 6)
     rois = rois * core.constant([1, *[spatial_scale] * 4, np.pi / 180], rois.dtype)
     rois = core.overlay(rois, np.s_[:, 3:5], core.maximum(rois[:, 3:5], 1))
-    sources = core.cast(rois[:, 0], core.int64)
+    sources = core.cast(core.select(core.isnan(rois[:, 0]), data.shape[0], rois[:, 0]), core.int64)  # NaN names none
     return restore_layout(RotatedBins(pooled_size, sampling_ratio)(channels_last(data), sources, rois[:, 1:]))
 
 

@@ -84,6 +84,9 @@ def interpolate(x: Tensor, axis: int, positions: core.Buffer) -> Tensor:
 @core.idiom
 def resize_linearly(x: Tensor, size: Shape, align_corners: bool) -> Tensor:
     """Resize channels-last images, so that either their corner pixels or their outer edges coincide."""
+    if not core.is_float(x.dtype):
+        real = core.cast(x, core.float32 if x.dtype.itemsize < 4 else core.float64)
+        return core.cast(core.round_half_even(resize_linearly(real, size, align_corners)), x.dtype)
     # Rows are blended faster than columns, so they go first if that leaves fewer pixels for the other pass.
     for axis, count in list(enumerate(size, 1))[:: 1 if size[0] < x.shape[1] else -1]:
         extent, steps = x.shape[axis], np.arange(count)
