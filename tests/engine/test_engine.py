@@ -342,8 +342,9 @@ def test_finalizers_may_delete_variables_at_any_moment(engine):
 
     for _ in range(2000):
         Owner()
-    gc.collect()
-    engine.wait_for_all()
+    while len(freed) < 2000:  # `collect` does nothing while a worker is in the middle of a collection
+        gc.collect()
+        engine.wait_for_all()
     assert len(freed) == 2000
 
 
