@@ -1,3 +1,4 @@
+import pickle
 import struct
 
 import numpy as np
@@ -160,6 +161,15 @@ def test_small_jpegs_taken_together_give_what_their_pixels_do_one_by_one(options
     for got, want in zip(*(mx.io.ImageRecordIter(path_imgrec=path, **options) for path in paths), strict=True):
         assert_array_equal(got.data[0].asnumpy(), want.data[0].asnumpy(), strict=True)
         assert_array_equal(got.label[0].asnumpy(), want.label[0].asnumpy(), strict=True)
+
+
+def test_an_iterator_is_pickled_between_epochs(tmp_path):
+    path = packed_as(tmp_path / "a.rec", small_jpegs())
+    iterator = mx.io.ImageRecordIter(path_imgrec=path, data_shape=(3, 8, 8), batch_size=3, rand_crop=True)
+    assert len(list(iterator)) == 3
+    iterator.reset()
+    for got, want in zip(pickle.loads(pickle.dumps(iterator)), iterator, strict=True):
+        assert_array_equal(got.data[0].asnumpy(), want.data[0].asnumpy())
 
 
 @pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])

@@ -21,6 +21,7 @@ from remx.io.options import Options
 from remx.io.order import BatchOrder, Selection, shard
 from remx.io.packed import Encoded, PackedImages
 from remx.io.prefetch import work_ahead
+from remx.lazy import cached_property
 from remx.system import usable_cores
 
 _COLORS: dict[int, Colors] = {1: "grey", 3: "rgb", 4: "stored"}
@@ -122,14 +123,30 @@ class _Loader:
             for name in ("mean", "std")
         )
         self.factor = np.float32(recipe.scale) / np.where(spread > 0, spread, 1)
-        self.threads = max(min(recipe.preprocess_threads, usable_cores()), 1)
-        self._helpers: dict[int, ThreadPoolExecutor] = {}
-        """By process, as a fork leaves threads behind."""
-        self._has_helper = self.threads > 1 and self.images.mean_bytes < _LEAST_BYTES_FOR_THREADS
-        if self._has_helper:
-            self.threads = 1
         if recipe.mean_img:
             self.mean = self._mean_image(recipe.mean_img)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_helpers"}
+
+    @cached_property
+    def _helpers(self) -> dict[int, ThreadPoolExecutor | None]:
+        """By process, as a fork leaves threads behind."""
+        return {}
+
+    def _helper(self) -> ThreadPoolExecutor | None:
+        if (process := os.getpid()) not in self._helpers:
+            self._helpers[process] = ThreadPoolExecutor(1, "remx-data") if self.threads < self._most_threads else None
+        return self._helpers[process]
+
+    @property
+    def _most_threads(self) -> int:
+        return max(min(self.recipe.preprocess_threads, usable_cores()), 1)
+
+    @property
+    def threads(self) -> int:
+        """How many batches are made at a time."""
+        return self._most_threads if self.images.mean_bytes >= _LEAST_BYTES_FOR_THREADS else 1
 
     def _mean_image(self, path: str) -> Buffer:
         if not os.path.exists(path):
@@ -180,11 +197,6 @@ class _Loader:
         self._normalize(staged, out, rng)
         for planes, bottom, right in short:
             planes[:, bottom:] = planes[:, :, right:] = 0
-
-    def _helper(self) -> ThreadPoolExecutor | None:
-        if self._has_helper and os.getpid() not in self._helpers:
-            self._helpers[os.getpid()] = ThreadPoolExecutor(1, "remx-data")
-        return self._helpers.get(os.getpid())
 
     def _normalize(self, images: Buffer, out: Buffer, rng: Random) -> None:
         values = out if self.dtype in (float32, uint8) else np.empty(out.shape, np.float32)
