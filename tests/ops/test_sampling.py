@@ -18,3 +18,8 @@ def test_a_rotated_region_must_name_an_image(image):
     regions = nd.array([[image, 2, 2, 3, 3, 30]])
     with pytest.raises(BoundsError):
         nd.contrib.RROIAlign(nd.ones((2, 1, 5, 5)), regions, pooled_size=(2, 2), spatial_scale=1).asnumpy()
+
+
+def test_a_sample_outside_the_image_is_zero_whatever_lies_on_the_border():
+    grid = nd.array([[[[-5, 0, 5, 0]], [[0, 5, 0, -5]]]])
+    assert not nd.BilinearSampler(nd.full((1, 2, 3, 3), np.nan), grid).asnumpy().any()

@@ -35,6 +35,11 @@ def _neighbours(position: Tensor, extent: int, after: Tensor) -> tuple[Tensor, T
 
 def sample_bilinearly(images: Tensor, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
     """Read channels-last images, surrounded by zeros, between their pixels. The three coordinates broadcast."""
+    near = (y >= -1) & (y < images.shape[1]) & (x >= -1) & (x < images.shape[2])
+    return core.select(near[..., None], _blended(images, image, y, x), 0)  # no weight stops a NaN on the border
+
+
+def _blended(images: Tensor, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
     (count, height, width, channels), shape = images.shape, core.broadcast_shapes(image.shape, y.shape, x.shape)
     sides = core.constant([False, True])
     row, down = _neighbours(y, height, core.along(sides, 0, 2 + len(shape)))
@@ -50,7 +55,7 @@ def sample_bilinearly(images: Tensor, image: Tensor, y: Tensor, x: Tensor) -> Te
 def sample_to_edges(images: Tensor, image: Tensor, y: Tensor, x: Tensor, counts: Tensor) -> Tensor:
     """Like `sample_bilinearly`, but read the nearest edge outside the images, and zero wherever `counts` is false."""
     y, x = core.clip(y, 0, images.shape[1] - 1), core.clip(x, 0, images.shape[2] - 1)
-    return core.select(counts[..., None], sample_bilinearly(images, image, y, x), 0)
+    return core.select(counts[..., None], _blended(images, image, y, x), 0)
 
 
 def most_samples(extent: int) -> int:
