@@ -3,6 +3,7 @@ import inspect
 import json
 import os
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -96,6 +97,7 @@ def test_im2rec_packs_a_folder_that_each_reader_takes(ramp, tmp_path, capsys):
     (tmp_path / "in/cats/3.png").write_text("damaged")
     code, message = run()
     assert code == 1 and "3.png: not an image" in message
+    assert all(each.done.is_set() for each in threading.enumerate() if type(each).__module__.startswith("rich"))
     assert [image.shape for image, _ in mx.gluon.data.vision.ImageRecordDataset(tmp_path / "a.rec")] == [(4, 4, 3)] * 3
 
 

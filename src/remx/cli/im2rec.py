@@ -1,6 +1,7 @@
 """`remx im2rec`: pack a folder of images into a RecordIO file."""
 
 import random
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,7 +27,7 @@ def im2rec(
 ) -> None:
     """Pack a folder of images into a RecordIO file. Unless they are resized or cropped, their bytes are kept."""
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
     from remx.formats.text import read_image_list, write_image_list
     from remx.io.prefetch import work_ahead
@@ -39,10 +40,12 @@ def im2rec(
         raise FileError(f"{listed} exists: pack its images with --list, or remove it to list the folder again")
     images, classes = (read_image_list(image_list), []) if image_list else _list_folder(folder, shuffle)
     records = work_ahead(partial(_record, folder, resize, center_crop, quality), images, usable_cores(), 64)
-    with MXIndexedRecordIO(f"{prefix}.idx", f"{prefix}.rec", "w") as writer:
-        progress = track(records, "Packing", len(images), console=Console(stderr=True))
-        for image, record in zip(images, progress, strict=True):
+    progress = Progress(console=Console(stderr=True))
+    with closing(records), MXIndexedRecordIO(f"{prefix}.idx", f"{prefix}.rec", "w") as writer, progress:
+        packing = progress.add_task("Packing", total=len(images))
+        for image, record in zip(images, records, strict=True):
             writer.write_idx(image.key, record.result())
+            progress.advance(packing)
     if image_list is None:
         write_image_list(listed, images)
     for label, name in enumerate(classes):
