@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from remx.backends.cpu.native import Native
-from remx.backends.cpu.slab import SMALLEST_SLAB, Slab
+from remx.backends.cpu.slab import SMALLEST_SLAB, Reserve, Slab
 from remx.compiler.immediate import aligned_empty, run_native_into
 from remx.compiler.placement import VIEWS
 from remx.compiler.program import Memo
@@ -50,9 +50,10 @@ def fold(
 
     nodes = topological_order([tensor for tensor in names if tensor in wanted], values)
     uses = Counter([x for node in nodes for x in node.inputs])
-    empty = _allocator({x for node in nodes if isinstance(node.primitive, Native) for x in node.outputs if x in wanted})
+    lasting = [x for node in nodes if isinstance(node.primitive, Native) for x in node.outputs if x in wanted]
+    places = _places(lasting, memo.pop(Reserve, None))
     for node in nodes:
-        results = quiet.copy().run(_compute, node, [values[x] for x in node.inputs], empty, threads)
+        results = quiet.copy().run(_compute, node, [values[x] for x in node.inputs], places, threads)
         for output, buffer in zip(node.outputs, results, strict=True):
             if output in wanted:
                 derived, index = names[output]
@@ -91,17 +92,23 @@ def _key(node: Node, inputs: Sequence[Hashable]) -> Hashable:
     return node.primitive, *inputs
 
 
-def _allocator(lasting: Collection[Tensor]) -> Callable[[Tensor], Buffer]:
-    """Return what finds memory for a tensor. The `lasting` ones share a slab."""
-    size = sum(x.size * x.dtype.itemsize + CACHE_LINE for x in lasting)
-    slab = Slab(size) if size >= SMALLEST_SLAB else None
-    return lambda x: slab.take(*x.spec) if slab and x in lasting else aligned_empty(x.spec)
+def _places(lasting: Sequence[Tensor], reserve: Reserve | None) -> dict[Tensor, Buffer]:
+    """Return memory for the tensors that a plan keeps: in the `reserve` while they fit, and then in one more slab."""
+    places, sizes = {}, {x: x.size * x.dtype.itemsize + CACHE_LINE for x in lasting}
+    if reserve:
+        slab = reserve.slab()
+        places = {x: slab.take(*x.spec) for x in lasting if sizes[x] <= slab.room}
+        slab.skip_to(len(slab.memory))
+    rest = [x for x in lasting if x not in places]
+    if (size := sum(sizes[x] for x in rest)) >= SMALLEST_SLAB:
+        slab = Slab(size)
+        places |= {x: slab.take(*x.spec) for x in rest}
+    return places
 
 
-def _compute(
-    node: Node, buffers: Sequence[Buffer], empty: Callable[[Tensor], Buffer], threads: int
-) -> Sequence[Buffer]:
+def _compute(node: Node, buffers: Sequence[Buffer], places: Mapping[Tensor, Buffer], threads: int) -> Sequence[Buffer]:
     if isinstance(node.primitive, Native):
-        return run_native_into(node.primitive, buffers, [*map(empty, node.outputs)], threads)
+        outputs = [places[x] if x in places else aligned_empty(x.spec) for x in node.outputs]
+        return run_native_into(node.primitive, buffers, outputs, threads)
     results = function_of(node)(*buffers)
     return [np.asarray(result) for result in (results if node.several else [results])]

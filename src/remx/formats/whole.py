@@ -20,7 +20,7 @@ class WholeFile:
 
     def __init__(self, path: FilePath, size: int) -> None:
         # Huge pages would not repay their cost: a virtual machine may have to fetch each from its host.
-        self.name, self._slab = name_of(path), Slab(size, huge=False)
+        self.name, self.size, self._slab = name_of(path), size, Slab(size, huge=False)
         self._outcome: int | Exception = 0
         with file_errors("read", path):
             stream = open(path, "rb")  # here, as the thread must wait for the GIL after each call
@@ -44,9 +44,13 @@ class WholeFile:
                     return cls(path, size) if stream.read(len(magic)) == magic else None
         return None
 
+    def wait(self) -> None:
+        """Return once the file is read."""
+        self._reader.join()
+
     def cursor(self) -> "SlabCursor":
         """Wait for the content, which can be gone through once."""
-        self._reader.join()
+        self.wait()
         if isinstance(self._outcome, Exception):
             raise self._outcome
         return SlabCursor(self._slab, self.name, self._outcome)

@@ -14,8 +14,8 @@ import numpy as np
 
 import remx
 from remx import system
-from remx.backends.cpu.slab import SMALLEST_SLAB
-from remx.compiler import Options, Precision
+from remx.backends.cpu.slab import SMALLEST_SLAB, Reserve
+from remx.compiler import Memo, Options, Precision
 from remx.compiler.program import compile_setting
 from remx.core import Buffer
 from remx.core.collector import collector_paused
@@ -74,6 +74,9 @@ def _load_symbol(
 ) -> Model:
     # A large file of weights is read while Python imports what the model will need.
     pending = None if params is None or isinstance(params, Mapping) else read_ahead(params)
+    memo: Memo = {}
+    if isinstance(pending, WholeFile) and compile_setting() != "never":
+        memo[Reserve] = Reserve(pending.size, pending.wait)
     from remx.inference.symbolic import SymbolNetwork
     from remx.symbol.lowering import marked_options
 
@@ -82,7 +85,7 @@ def _load_symbol(
         options = replace(options, precision=marked.precision)
     if outputs is not None:
         graph = _select(graph, outputs, name)
-    if isinstance(pending, WholeFile) and compile_setting() != "never":
+    if memo:
         _import_backend()
     if isinstance(params, Mapping):
         weights, source = {key: _copied(value) for key, value in params.items()}, "params"
@@ -92,7 +95,7 @@ def _load_symbol(
             weights = {key: _copied(value) for key, value in weights.items()}
     else:
         weights, source = {}, "the call (pass params=)" if graph is given else f"any .params file beside {name}"
-    return Model(SymbolNetwork(graph, without_prefixes(weights), name, source), options)
+    return Model(SymbolNetwork(graph, without_prefixes(weights), name, source), options, memo)
 
 
 def _import_backend() -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import remx
+from remx.backends.cpu.slab import Reserve
 from remx.compiler import Memo, Options, Program
 from remx.context import cpu
 from remx.core import Buffer, DType, Spec
@@ -55,10 +56,10 @@ class Model:
     sparse through the layers that take one.
     """
 
-    def __init__(self, network: Network, options: Options | None = None) -> None:
+    def __init__(self, network: Network, options: Options | None = None, memo: Memo | None = None) -> None:
         self.network = network
         self.options = options or Options(always_compile=True)
-        self._memo: Memo = {}
+        self._memo: Memo = memo or {}
         self._lock = lock_per_process()
         self._plans: dict[Hashable, _Plan] = {}
         self._direct: dict[Hashable, tuple[Callable[[Buffer], Any], _Plan]] = {}
@@ -151,6 +152,7 @@ class Model:
         specs = {name: Spec(array.shape, np.dtype(array.dtype)) for name, array in arrays.items()}
         dense = all(isinstance(array, np.ndarray) for array in arrays.values())
         if not dense or (lowered := self.network.lower(specs)) is None:
+            self._memo.pop(Reserve, None)
             return _Plan(self.network.interpret(specs, self.options), specs, None)
         runner = Program(lowered.graph, self.options).bind(dict(enumerate(lowered.weights)), self._memo)
         if seeds := lowered.graph.seed_count:
