@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from remx.backends.cpu.kernels.sparse import grouping, merging, products, search
+from remx.backends.cpu.kernels.sparse import grouping, marking, merging, products, search, taking
 from remx.core.sparse_format import CsrParts
 
 
@@ -41,18 +41,18 @@ def test_the_number_of_threads_changes_no_bit_of_a_product(dtype, width):
 @pytest.mark.parametrize("shape", [(1,), (64,), (1001,), (3, 200_001), (7, 1, 301, 130)])
 def test_marked_elements_are_found_in_order(shape):
     marks = np.random.default_rng(0).random(shape) < np.linspace(1, 0, shape[-1])
-    assert_array_equal(search.marked(marks, 4), np.nonzero(marks))
+    assert_array_equal(marking.marked(marks, 4), np.nonzero(marks))
 
 
 @pytest.mark.parametrize("width", [1, 37])
 def test_filled_rows_are_found_and_taken(width):
     table = np.zeros((4000, width), np.float32)
     table[np.arange(0, 4000, 3), np.arange(1334) % width], table[1, -1], table[2] = 2, np.nan, -0.0
-    assert_array_equal(search.filled(table, 4), (table != 0).any(1))
+    assert_array_equal(marking.filled(table, 4), (table != 0).any(1))
     rows = np.random.default_rng(0).integers(-1, 4000, 9000)
     expected, result = np.where(rows[:, None] < 0, 0, table[rows]), np.ones((9000, width), np.float32)
     for add in (False, True):
-        search.take_rows(table, rows, result, 4, add)
+        taking.take_rows(table, rows, result, 4, add)
         assert_array_equal(result, expected * (1 + add))
 
 

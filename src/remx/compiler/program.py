@@ -36,7 +36,7 @@ def compile_setting() -> str | None:
 
 
 def uses_kernel(is_large: bool) -> bool:
-    """Say whether to generate a kernel for work outside any graph, which repays one if it `is_large`."""
+    """Say whether to generate a kernel for some work, which repays one if it `is_large`."""
     setting = compile_setting()
     return setting == "always" if setting else is_large
 
@@ -93,8 +93,7 @@ class Program:
     @cached_property
     def compiles(self) -> bool:
         """Whether it runs as a plan."""
-        setting = compile_setting()
-        return setting == "always" if setting else self.options.always_compile or is_worth_compiling(self.graph)
+        return uses_kernel(self.options.always_compile or is_worth_compiling(self.graph))
 
     @cached_property
     def is_fusible(self) -> bool:

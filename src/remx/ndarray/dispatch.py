@@ -147,12 +147,11 @@ def _surveyed(
     (position, parameters, programs), context = surveyed, inputs[0]._context
     found = [Array(buffer, context) for buffer in operator.findings(parameters, inputs[position]._read())]
     if (program := programs.get(shapes := tuple([array._buffer.shape for array in found]))) is None:
-        if len(programs) >= _MAX_SURVEYED:
-            programs.clear()
         tensors, extra = ([core.placeholder(*array._spec) for array in each] for each in (inputs, found))
         program = Program(Graph([*tensors, *extra], operator.apply(tensors, parameters, found=extra)[0]), _EAGER)
         program.compiles, program.is_fusible = uses_kernel(False), False
-        origins[program], programs[shapes] = (operator, dict(given), len(inputs), []), program
+        origins[program] = operator, dict(given), len(inputs), []
+        remember(programs, shapes, program, _MAX_SURVEYED)
     return program, found
 
 

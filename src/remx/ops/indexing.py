@@ -149,9 +149,9 @@ def marked(x: Buffer) -> Buffer:
     """Return the coordinates of the elements that are not zero, a row for each axis."""
     marks = np.ascontiguousarray(x, bool)
     if marks.size and uses_kernel(marks.size >= _MANY_MARKS):
-        from remx.backends.cpu.kernels.sparse import search  # small programs never load the backend
+        from remx.backends.cpu.kernels.sparse import marking  # small programs never load the backend
 
-        return search.marked(marks, Options().team_size)
+        return marking.marked(marks, Options().team_size)
     return np.array(marks.nonzero())
 
 

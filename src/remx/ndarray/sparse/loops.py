@@ -74,7 +74,7 @@ def filled_rows(table: Buffer) -> Buffer:
     if table.ndim == 1:
         marks = table != 0
     elif table.dtype.char in "fd" and table.flags.c_contiguous and _compiles(table.size // 16):
-        marks = _kernels("search").filled(table, _OPTIONS.team_size)
+        marks = _kernels("marking").filled(table, _OPTIONS.team_size)
     else:
         marks = (table != 0).any(tuple(range(1, table.ndim)))
     positions: Buffer = marked(marks)[0]
@@ -85,7 +85,7 @@ def take_rows(table: Buffer, rows: Buffer) -> Buffer:
     """Return ``table[rows]``, with zeros for the row -1."""
     result = pool.empty((*rows.shape, *table.shape[1:]), table.dtype)
     if len(table) and table.flags.c_contiguous and _compiles(result.size // 8):
-        _kernels("search").take_rows(table, np.ascontiguousarray(rows), result, _OPTIONS.team_size)
+        _kernels("taking").take_rows(table, np.ascontiguousarray(rows), result, _OPTIONS.team_size)
         return result
     if len(table):
         table.take(rows, 0, result, "clip")
@@ -122,7 +122,7 @@ def add_by_key(keys: Sequence[Buffer], values: Sequence[Buffer], limit: int) -> 
     distinct = listed[_run_limits(listed)[:-1]]
     if values[1].dtype.char in "fd" and _compiles(values[1].size // 8):
         sums, second = take_rows(values[0], search(keys[0], distinct)), np.ascontiguousarray(values[1])
-        _kernels("search").take_rows(second, search(keys[1], distinct), sums, _OPTIONS.team_size, add=True)
+        _kernels("taking").take_rows(second, search(keys[1], distinct), sums, _OPTIONS.team_size, add=True)
         return distinct, sums
     sums = np.zeros((len(distinct), *values[0].shape[1:]), values[0].dtype)
     sums[distinct.searchsorted(keys[0])] = values[0]

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple
 
 from remx.backends.cpu import vector_math
 from remx.backends.cpu.isa import CACHE_LINE
-from remx.backends.cpu.kernels.product.arithmetic import Word, ceil_div, round_up, share, unravel
+from remx.backends.cpu.kernels.product.arithmetic import Word, carve, ceil_div, round_up, share, unravel
 from remx.backends.cpu.kernels.product.geometry import clear
 from remx.backends.cpu.kernels.product.panels import PanelFormat, Panels
 from remx.backends.cpu.kernels.product.tile import Lookahead, Tile
@@ -169,9 +169,8 @@ class _Task:
         self.end_row = minimum(end_tile * self._tile.rows, division.batch)
         self.first_unit = self.part * division.part_units
         self.end_unit = minimum(self.first_unit + division.part_units, division.width)
-        notes, left, cells, _ = kernel.areas(self.tiles, division.part_units)
-        self._notes, self._left, self.cells = scratch, scratch + notes, scratch + (notes + left)
-        self._wishes = _Wishes(self.cells + cells)
+        self._notes, self._left, self.cells, wishes = carve(scratch, kernel.areas(self.tiles, division.part_units))
+        self._wishes = _Wishes(wishes)
 
     def _prepared(self, t: Value) -> tuple[Pointer, Pointer]:
         return self._left + t * (self._tile.rows * self._tile.pitch), self._notes + t * round_up(self._tile.notes, 16)
@@ -201,7 +200,7 @@ class _Task:
         tile, format_ = self._tile, PanelFormat.of(self._tile)
         panel = format_.panel(packed, layout, index)
         if self._kernel.distant:
-            bytes_per_step = (self.tiles + (4 * tile.width - 1)) // self.tiles
+            bytes_per_step = tile.bytes_ahead(self.tiles)
             self._wishes.weights = Lookahead(format_.panel(packed, layout, following).header, bytes_per_step)
         for t in loop(self.tiles):
             for i, vectors in enumerate(tile.multiply(*self._prepared(t), panel, layout.depth, self._wishes)):

@@ -19,7 +19,6 @@ from remx.backends.cpu.kernels.attention.stages import (
     Straight,
     Turned,
     bind_work,
-    carve,
     parts_for,
     prefetch_rows,
     sizes_of,
@@ -27,7 +26,7 @@ from remx.backends.cpu.kernels.attention.stages import (
     tile_for,
 )
 from remx.backends.cpu.kernels.expression import Epilogue
-from remx.backends.cpu.kernels.product.arithmetic import Word, ceil_div, round_up, share, unravel
+from remx.backends.cpu.kernels.product.arithmetic import Word, carve, ceil_div, round_up, share, unravel
 from remx.backends.cpu.kernels.product.output import column_masks
 from remx.backends.cpu.kernels.product.tile import MAX_DEPTH, Tile
 from remx.backends.cpu.language import (

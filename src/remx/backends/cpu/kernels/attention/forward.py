@@ -13,7 +13,6 @@ from remx.backends.cpu.kernels.attention.stages import (
     Straight,
     Turned,
     bind_work,
-    carve,
     parts_for,
     prefetch_rows,
     sizes_of,
@@ -21,7 +20,7 @@ from remx.backends.cpu.kernels.attention.stages import (
     tile_for,
 )
 from remx.backends.cpu.kernels.expression import Epilogue
-from remx.backends.cpu.kernels.product.arithmetic import Word, ceil_div, share, unravel
+from remx.backends.cpu.kernels.product.arithmetic import Word, carve, ceil_div, share, unravel
 from remx.backends.cpu.kernels.product.tile import Tile
 from remx.backends.cpu.language import Arguments, Floats, Int, loop, minimum
 from remx.backends.cpu.native import Target, View, selects

@@ -131,14 +131,6 @@ def bind_work(work: Epilogue | None, words: Arguments, group: Value) -> BoundEpi
     return work.bind(Arguments(table))
 
 
-def carve(scratch: Pointer, areas: Sequence[Value | int]) -> list[Pointer]:
-    """The starts of areas that lie one after another."""
-    starts = [scratch]
-    for floats in areas[:-1]:
-        starts.append(starts[-1] + floats)
-    return starts
-
-
 def prefetch_rows(rows: Sequence[Pointer], length: Value, write: bool = False) -> None:
     """Ask for every line of some rows."""
     for offset in loop(0, length, CACHE_LINE // 4):

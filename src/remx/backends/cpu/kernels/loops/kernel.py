@@ -219,6 +219,7 @@ class _Row:
     def __init__(self, kernel: LoopKernel, slots: Sequence[Slot], first: Value, last: Value, scratch: Pointer) -> None:
         self._kernel, self._slots, self._first, self._last, self._scratch = kernel, slots, first, last, scratch
         self._instructions = kernel.instructions
+        self._stores = list(enumerate(kernel.stores, len(slots) - len(kernel.stores)))
         self._lanes = 1 if kernel.scalar else target().lanes
         self._scalars: dict[int, Value] = {}
         self._stashes: dict[int, Pointer] = {}
@@ -230,8 +231,7 @@ class _Row:
                 self._varying.append(name not in COMBINATIONS and any(self._varying[i] for i in arguments))
 
     def write(self) -> None:
-        passes, kernel = passes_of(self._instructions), self._kernel
-        stores = list(enumerate(kernel.stores, len(self._slots) - len(kernel.stores)))
+        passes, kernel, stores = passes_of(self._instructions), self._kernel, self._stores
         along = [(slot, store) for slot, store in stores if kernel.accesses[slot] not in _CONSTANT_ALONG_ROWS]
         rounds = range(max(passes) + 1)
         reductions = [
@@ -259,8 +259,8 @@ class _Row:
 
     def begin_folds(self, column: Value, mask: Value | None) -> dict[int, Variable]:
         """The totals of one vector of columns, by their slots."""
-        stores = enumerate(self._kernel.stores, len(self._slots) - len(self._kernel.stores))
-        return {slot: Variable(self._load(slot, column, self._lanes, mask)) for slot, s in stores if s.combination}
+        folds = [slot for slot, store in self._stores if store.combination]
+        return {slot: Variable(self._load(slot, column, self._lanes, mask)) for slot in folds}
 
     def write_vector(self, column: Value, mask: Value | None, totals: dict[int, Variable]) -> None:
         """Do one vector of a row that needs one pass."""
@@ -269,7 +269,7 @@ class _Row:
         for i, instruction in enumerate(self._instructions):
             where = (column, self._lanes, mask) if self._varying[i] else (0, 1, None)
             values[i] = self._compute(instruction, values, *where)
-        for slot, store in enumerate(self._kernel.stores, len(self._slots) - len(self._kernel.stores)):
+        for slot, store in self._stores:
             value = as_value(values[store.value], values[store.value].type.vector(self._lanes))
             if store.combination:
                 totals[slot].value = COMBINATIONS[store.combination](totals[slot].value, value)

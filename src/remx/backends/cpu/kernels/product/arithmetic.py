@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from remx.backends.cpu.language import Index, Value, Variable, as_value, select
+from remx.backends.cpu.language import Index, Pointer, Value, Variable, as_value, select
 
 Word = TypeVar("Word", int, Value)
 """A field of a record of arguments: an int when a step is planned, and a value inside its kernel."""
@@ -27,6 +27,14 @@ def power_of_two(count: int) -> int:
 def share(count: Value, part: Value, parts: Value) -> tuple[Value, Value]:
     """The start and the end of one of `parts` nearly equal parts of ``range(count)``."""
     return count * part // parts, count * (part + 1) // parts
+
+
+def carve(scratch: Pointer, areas: Sequence[Value | int]) -> list[Pointer]:
+    """The starts of areas that lie one after another."""
+    starts = [scratch]
+    for floats in areas[:-1]:
+        starts.append(starts[-1] + floats)
+    return starts
 
 
 def dot(coordinates: Sequence[Value], strides: Sequence[Value]) -> Value:

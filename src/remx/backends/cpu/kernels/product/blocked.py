@@ -112,7 +112,7 @@ class Blocked(Kernel):
         for block_start in loop(first_tile, end_tile, division.block_tiles):
             tiles = minimum(end_tile - block_start, division.block_tiles)
             extent = block_start * tile.rows, tiles, division.rows - 1
-            bytes_per_step = (tiles + (4 * tile.width - 1)) // tiles
+            bytes_per_step = tile.bytes_ahead(tiles)
             for chunk in loop(layout.chunks):
                 start, depth = chunk_span(layout, chunk)
                 block = Block(tile, *extent, start, depth, left, notes, matrix + start, scratch.cast(int64))

@@ -215,7 +215,7 @@ class _Integer(Kernel):
         for index in loop(*share(across, column_part, sizes.column_parts)):
             panel, column = group * across + index, group * sizes.columns + index * tile.width
             following = packed + (group * across + (index + 1) % across) * panel_size
-            ahead = Lookahead(following, (tiles + (4 * tile.width - 1)) // tiles)
+            ahead = Lookahead(following, tile.bytes_ahead(tiles))
             for row in loop(0, tiles * tile.rows, tile.rows):
                 cursor = Cursor(packed + panel * panel_size)
 

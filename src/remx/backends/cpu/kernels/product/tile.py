@@ -127,6 +127,10 @@ class Tile:
         """The floats that `prepare` records about the rows of one tile: their lengths, then their corrections."""
         return 2 * self.lanes if self.method == "paired" else 0
 
+    def bytes_ahead(self, tiles: Value) -> Value:
+        """What each of so many tiles must prefetch at every step of the depth, for them to cover the next panel."""
+        return (tiles + (4 * self.width - 1)) // tiles
+
     def prepare(self, read: RowReader | None, depth: Value, left: Pointer, notes: Pointer, factors: Pointer) -> None:
         """Store rows at `left` in the form that `multiply` takes. Without `read`, they lie there already as floats."""
 

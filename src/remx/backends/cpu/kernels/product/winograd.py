@@ -239,7 +239,7 @@ class _Stages:
         """Multiply every point by its panels from `start` to `end`."""
         tile, format_, layout = self._tile, PanelFormat.of(self._tile), self._layout
         restart, strided = format_.panel(self._packed, layout, next_start).header, replace(tile, pitch=self._pitch)
-        bytes_per_step = (tiles + (4 * tile.width - 1)) // tiles
+        bytes_per_step = tile.bytes_ahead(tiles)
         for point in loop(self._points):
             matrix = self._matrix(point)
             later = format_.panel(self._matrix(point + 1), layout, start).header.where(
